@@ -39,15 +39,19 @@ linters:
           files: ["**/enroll/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/internal/underlay
             - github.com/ziti-sidecar/ziti-sidecar/internal/identity
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
-            - github.com/ziti-sidecar/ziti-sidecar/internal/saved
+            - github.com/ziti-sidecar/ziti-sidecar/internal/textfile
+            - github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile
         tunnel:
           list-mode: lax
           files: ["**/tunnel/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/throttle
+            - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/dnsproxy
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
             - github.com/ziti-sidecar/ziti-sidecar/internal/route
@@ -60,6 +64,8 @@ linters:
           list-mode: lax
           files: ["**/dnsproxy/**", "!$test"]
           deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/throttle
         healthz:
           list-mode: lax
           files: ["**/healthz/**", "!$test"]
@@ -68,30 +74,26 @@ linters:
             - github.com/ziti-sidecar/ziti-sidecar/internal/route
             - github.com/ziti-sidecar/ziti-sidecar/internal/status
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
-        fault:
+        leaves:
           list-mode: lax
-          files: ["**/internal/fault/**", "!$test"]
-          deny: *project
-        saved:
-          list-mode: lax
-          files: ["**/internal/saved/**", "!$test"]
-          deny: *project
-        service:
-          list-mode: lax
-          files: ["**/internal/service/**", "!$test"]
-          deny: *project
-        addrbook:
-          list-mode: lax
-          files: ["**/internal/addrbook/**", "!$test"]
+          files:
+            - "!$test"
+            - "**/internal/addrbook/**"
+            - "**/internal/atomicfile/**"
+            - "**/internal/fault/**"
+            - "**/internal/httpconnect/**"
+            - "**/internal/memory/**"
+            - "**/internal/retry/**"
+            - "**/internal/service/**"
+            - "**/internal/textfile/**"
+            - "**/internal/throttle/**"
           deny: *project
         relay:
           list-mode: lax
           files: ["**/internal/relay/**", "!$test"]
           deny: *project
-        memory:
-          list-mode: lax
-          files: ["**/internal/memory/**", "!$test"]
-          deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/memory
         status:
           list-mode: lax
           files: ["**/internal/status/**", "!$test"]
@@ -104,19 +106,25 @@ linters:
           deny: *project
           allow:
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
-            - github.com/ziti-sidecar/ziti-sidecar/internal/saved
+            - github.com/ziti-sidecar/ziti-sidecar/internal/textfile
+            - github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile
         underlay:
           list-mode: lax
           files: ["**/internal/underlay/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect
+            - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
-            - github.com/ziti-sidecar/ziti-sidecar/internal/saved
+            - github.com/ziti-sidecar/ziti-sidecar/internal/textfile
+            - github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile
         overlay:
           list-mode: lax
           files: ["**/internal/overlay/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/retry
+            - github.com/ziti-sidecar/ziti-sidecar/internal/memory
             - github.com/ziti-sidecar/ziti-sidecar/internal/overlay
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
             - github.com/ziti-sidecar/ziti-sidecar/internal/underlay
@@ -135,6 +143,7 @@ linters:
           files: ["**/internal/capture/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/throttle
             - github.com/ziti-sidecar/ziti-sidecar/internal/route
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
             - github.com/ziti-sidecar/ziti-sidecar/internal/relay
@@ -144,6 +153,7 @@ linters:
           files: ["**/internal/host/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
         metrics:

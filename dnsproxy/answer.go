@@ -100,7 +100,7 @@ func (s *Server) forward(ctx context.Context, r request) {
 		if ctx.Err() != nil {
 			return
 		}
-		s.upstreamWarning.Do(func() { s.config.Log.Warn("DNS upstream did not answer", "error", err) })
+		s.warn("DNS upstream did not answer", "error", err)
 	}
 	switch s.config.Unanswerable {
 	case Refuse:

@@ -15,7 +15,8 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/throttle"
 )
 
 const (
@@ -23,8 +24,6 @@ const (
 	receiveBuffer = 1 << 20
 	// errorPause keeps a loop from spinning while descriptors or memory are short.
 	errorPause = 20 * time.Millisecond
-	// warnEvery spaces out the warnings of one kind, which clients can cause at any rate.
-	warnEvery = 10 * time.Second
 	// portAttempts is how often Listen picks a UDP port in the hope that TCP has it free too.
 	portAttempts = 16
 )
@@ -38,7 +37,7 @@ type Server struct {
 	inFlight, clients *semaphore.Weighted
 	tasks             sync.WaitGroup // every goroutine that Run waits for
 
-	limitWarning, upstreamWarning, socketWarning rate.Sometimes
+	warnings throttle.Log[string]
 }
 
 // Listen binds UDP and TCP. Queries queue in the kernel until Run. The error wraps the system's, such as EADDRINUSE.
@@ -53,12 +52,9 @@ func Listen(config Config) (*Server, error) {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
 	s := &Server{
-		config:          config,
-		inFlight:        semaphore.NewWeighted(MaxInFlight),
-		clients:         semaphore.NewWeighted(MaxTCPClients),
-		limitWarning:    rate.Sometimes{Interval: warnEvery},
-		upstreamWarning: rate.Sometimes{Interval: warnEvery},
-		socketWarning:   rate.Sometimes{Interval: warnEvery},
+		config:   config,
+		inFlight: semaphore.NewWeighted(MaxInFlight),
+		clients:  semaphore.NewWeighted(MaxTCPClients),
 	}
 	err := s.bind()
 	for try := 1; try < portAttempts && config.Addr.Port() == 0 && errors.Is(err, syscall.EADDRINUSE); try++ {
@@ -138,7 +134,7 @@ func (s *Server) outlast(ctx context.Context, err error) bool {
 	if errors.Is(err, net.ErrClosed) {
 		return false
 	}
-	s.socketWarning.Do(func() { s.config.Log.Warn("DNS socket failed; trying again", "error", err) })
+	s.warn("DNS socket failed; trying again", "error", err)
 	select {
 	case <-ctx.Done():
 		return false
@@ -147,8 +143,14 @@ func (s *Server) outlast(ctx context.Context, err error) bool {
 	}
 }
 
+func (s *Server) warn(message string, attrs ...any) {
+	if s.warnings.Due(message) {
+		s.config.Log.Warn(message, attrs...)
+	}
+}
+
 func (s *Server) warnLimit(what string, limit int) {
-	s.limitWarning.Do(func() { s.config.Log.Warn("DNS limit reached", "of", what, "limit", limit, "reason", "limit_reached") })
+	s.warn("DNS limit reached", "of", what, "limit", limit, "reason", "limit_reached")
 }
 
 type udpClient struct {

@@ -74,7 +74,7 @@ func TestHostingByEachTypeOfConfig(t *testing.T) {
 
 		v1.Binders = nil
 		c.PutServices(t, v1)
-		awaitStandings(t, c, "v1")
+		awaitCostPrecedence(t, c, "v1")
 		v1.Binders = []string{harness.Hosts}
 		c.PutServices(t, v1)
 		pod.AwaitAnswer(t, "v1.ziti:80", "v1")

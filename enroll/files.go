@@ -7,9 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 // credentials are what the identity will be known by.
@@ -77,8 +78,8 @@ func (e *enrollment) makeRequest() (err error) {
 }
 
 // reserve holds room for a key and its chain, and for extra bytes more.
-func (e *enrollment) reserve(extra int) (*saved.Pending, error) {
-	output, err := saved.Reserve(e.Out, identity.ChainRoom+extra)
+func (e *enrollment) reserve(extra int) (*atomicfile.Pending, error) {
+	output, err := atomicfile.Reserve(e.Out, identity.ChainRoom+extra)
 	if err != nil {
 		return nil, fault.New(fault.BadConfig, "%w; the token was not spent", err).
 			WithCheck("ZITI_IDENTITY_DIR must be a volume with free space that this user can write")
@@ -92,18 +93,18 @@ func (e *enrollment) reserve(extra int) (*saved.Pending, error) {
 }
 
 func (e *enrollment) checkVacant() error {
-	text, err := saved.ReadFile(e.Out, identity.MaxFileSize)
+	text, err := textfile.Read(e.Out, identity.MaxFileSize)
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
-	case saved.Value(text) != "":
+	case textfile.Value(text) != "":
 		return fmt.Errorf("%s already exists and is not empty", e.Out)
 	}
 	return nil
 }
 
 // store writes the identity. The token is spent by now, so what has reached the disk is never removed.
-func (e *enrollment) store(output *saved.Pending, file identity.File) error {
+func (e *enrollment) store(output *atomicfile.Pending, file identity.File) error {
 	data, err := file.Encode()
 	if err != nil {
 		return fault.New(fault.IdentityInvalid, "the controller took the token, but the identity that it gave is not usable: %w", err).WithCheck(newToken)

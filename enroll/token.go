@@ -14,7 +14,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 // The enrollment methods, as a token's "em" claim names them.
@@ -76,7 +76,7 @@ func (t *Token) parse(text string) error {
 	if len(text) > maxTokenSize {
 		return fmt.Errorf("is not a JWT: it is over %d bytes long", maxTokenSize)
 	}
-	text = strings.Join(strings.FieldsFunc(saved.Value(text), saved.IsBlank), "")
+	text = strings.Join(strings.FieldsFunc(textfile.Value(text), textfile.IsBlank), "")
 	if err := checkShape(text); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func isBase64OfJWT(text string) bool {
 		return false
 	}
 	decoded, err := base64.StdEncoding.DecodeString(text[:start])
-	return err == nil && strings.HasPrefix(strings.TrimLeft(saved.Value(string(decoded)), `"'`), jwtStart)
+	return err == nil && strings.HasPrefix(strings.TrimLeft(textfile.Value(string(decoded)), `"'`), jwtStart)
 }
 
 func (t *Token) checkClaims() error {

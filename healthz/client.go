@@ -30,20 +30,20 @@ func (c Client) Status(ctx context.Context, connections bool) (status.Report, er
 }
 
 // Check asks whether the sidecar is ready and whether target, unless it is nil, takes a dial. If no sidecar answers,
-// that is the verdict's fault.
-func (c Client) Check(ctx context.Context, target *route.Target) Verdict {
+// that is the result's fault.
+func (c Client) Check(ctx context.Context, target *route.Target) CheckResult {
 	query := url.Values{}
 	if target != nil {
 		query.Set("target", target.String())
 	}
-	verdict, err := ask[Verdict](ctx, c, http.MethodPost, checkRoute, query)
+	checked, err := ask[CheckResult](ctx, c, http.MethodPost, checkRoute, query)
 	if err != nil {
-		return Verdict{Fault: fault.From(err)}
+		return CheckResult{Fault: fault.From(err)}
 	}
-	return verdict
+	return checked
 }
 
-func ask[T status.Report | Verdict](ctx context.Context, c Client, method, path string, query url.Values) (answer T, err error) {
+func ask[T status.Report | CheckResult](ctx context.Context, c Client, method, path string, query url.Values) (answer T, err error) {
 	address := url.URL{Scheme: "http", Host: c.Address, Path: path, RawQuery: query.Encode()}
 	request, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
 	if err != nil {

@@ -67,8 +67,8 @@ func TestABlockedSidecarIsAliveAndListsItsBlockers(t *testing.T) {
 	if code, body := get(t, c, "/readyz"); code != http.StatusServiceUnavailable || body != want {
 		t.Errorf("/readyz: %d\n%s", code, body)
 	}
-	if verdict := c.Check(t.Context(), &route.Target{Text: "gateway.ziti"}); verdict.Ready || verdict.Fault.Reason != fault.RouterUnreachable {
-		t.Errorf("verdict: %+v", verdict)
+	if checked := c.Check(t.Context(), &route.Target{Text: "gateway.ziti"}); checked.Ready || checked.Fault.Reason != fault.RouterUnreachable {
+		t.Errorf("checked: %+v", checked)
 	}
 }
 
@@ -77,12 +77,12 @@ func TestAReadySidecarDialsAndReports(t *testing.T) {
 	if code, _ := get(t, c, "/readyz"); code != http.StatusOK {
 		t.Errorf("/readyz: %d", code)
 	}
-	if verdict := c.Check(t.Context(), &route.Target{Text: "Gateway.ziti", Port: 443}); verdict.Fault != nil || verdict.DNS.Port() != 53 {
-		t.Errorf("verdict: %+v", verdict)
+	if checked := c.Check(t.Context(), &route.Target{Text: "Gateway.ziti", Port: 443}); checked.Fault != nil || checked.DNS.Port() != 53 {
+		t.Errorf("checked: %+v", checked)
 	}
-	verdict := c.Check(t.Context(), &route.Target{Text: "orphan.ziti", Port: 80})
-	if !verdict.Ready || verdict.Fault.Report() != "nobody hosts orphan.ziti:80 [no_host]\n  check:   the host" {
-		t.Errorf("verdict: %+v", verdict)
+	checked := c.Check(t.Context(), &route.Target{Text: "orphan.ziti", Port: 80})
+	if !checked.Ready || checked.Fault.Report() != "nobody hosts orphan.ziti:80 [no_host]\n  check:   the host" {
+		t.Errorf("checked: %+v", checked)
 	}
 	if report, err := c.Status(t.Context(), true); err != nil || report.Version != "v1" || len(report.Connections) != 1 {
 		t.Errorf("status: %+v, %v", report, err)
@@ -93,8 +93,8 @@ func TestAnotherServerIsNoSidecar(t *testing.T) {
 	other := httptest.NewServer(http.NotFoundHandler())
 	c := Client{Address: other.Listener.Addr().String()}
 	for range 2 { // while it runs, and after
-		if verdict := c.Check(t.Context(), nil); verdict.Fault == nil || verdict.Fault.Reason != fault.SidecarAbsent {
-			t.Errorf("verdict: %+v", verdict)
+		if checked := c.Check(t.Context(), nil); checked.Fault == nil || checked.Fault.Reason != fault.SidecarAbsent {
+			t.Errorf("checked: %+v", checked)
 		}
 		other.Close()
 	}

@@ -45,14 +45,17 @@ type Server struct {
 	Log *slog.Logger
 }
 
-// Verdict is a sidecar's answer to Client.Check.
-type Verdict struct {
+// CheckResult is a sidecar's answer to Client.Check.
+type CheckResult struct {
 	// DNS is where it answers for intercepted names, or zero.
 	DNS   netip.AddrPort `json:"dns"`
 	Ready bool           `json:"ready"`
 	// Fault is why it is not ready, else why the target took no dial, else nil.
 	Fault *fault.Error `json:"fault,omitempty"`
 }
+
+// Verdict is another name for CheckResult, which programs written against earlier releases use.
+type Verdict = CheckResult
 
 // Run serves on listener, which it closes, until ctx ends.
 func (s Server) Run(ctx context.Context, listener net.Listener) error {
@@ -97,8 +100,8 @@ func (s Server) status(w http.ResponseWriter, r *http.Request) {
 }
 
 // check says whether the sidecar is ready and, if there is a target, whether it takes a dial.
-func (s Server) check(r *http.Request, checks chan struct{}) Verdict {
-	result := Verdict{DNS: s.DNS}
+func (s Server) check(r *http.Request, checks chan struct{}) CheckResult {
+	result := CheckResult{DNS: s.DNS}
 	if blockers := s.Sidecar.Blockers(); len(blockers) > 0 {
 		result.Fault = &blockers[0].Error
 		return result
@@ -122,7 +125,7 @@ func (s Server) check(r *http.Request, checks chan struct{}) Verdict {
 	return result
 }
 
-func reply[T status.Report | Verdict](w http.ResponseWriter, body T) {
+func reply[T status.Report | CheckResult](w http.ResponseWriter, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(body) // fails only when the client has gone
 }

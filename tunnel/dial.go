@@ -116,7 +116,7 @@ func (t *Tunnel) awaitView(v *view) *view {
 	return t.view.Load()
 }
 
-// admit enters a flow in the ledger, unless its service was revoked while it was being routed.
+// admit enters a flow in the flow table, unless its service was revoked while it was being routed.
 func (t *Tunnel) admit(f *flow) error {
 	err := t.flows.admit(f)
 	switch {

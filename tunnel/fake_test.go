@@ -91,7 +91,7 @@ func (w *world) Apply(route.Plan) (map[route.Listener]error, error) {
 	return nil, w.applyErr
 }
 
-func (*world) Borrow(netip.Addr) (func(), error) { return func() {}, nil }
+func (*world) AddSourceAddr(netip.Addr) (func(), error) { return func() {}, nil }
 
 type observed struct{ *world }
 
@@ -132,9 +132,9 @@ func (n fakeNetwork) Host(svc *service.Service, _ service.Host, _ func(relay.Cal
 
 type fakeTerminator func()
 
-func (fakeTerminator) Update(service.Standing) {}
-func (fakeTerminator) Health(bool)             {}
-func (f fakeTerminator) Close()                { f() }
+func (fakeTerminator) Update(service.CostPrecedence) {}
+func (fakeTerminator) Health(bool)                   {}
+func (f fakeTerminator) Close()                      { f() }
 
 // quiet is either end of a flow on which nothing is said.
 type quiet struct {

@@ -72,7 +72,7 @@ func (t *Tunnel) answer(svc *service.Service, config service.Host, capture captu
 		t.finish(f, t.resolveFor(f.ctx, config, call))
 		return
 	}
-	backend, err := host.Accept(f.ctx, borrower{t.config.Underlay, capture, f}, config, call.AppData())
+	backend, err := host.Accept(f.ctx, backendDialer{t.config.Underlay, capture, f}, config, call.AppData())
 	t.dialed(f, err)
 	if err != nil {
 		call.Reject(err)
@@ -82,16 +82,16 @@ func (t *Tunnel) answer(svc *service.Service, config service.Host, capture captu
 	t.finish(f, t.serve(f, backend, call))
 }
 
-// borrower dials a flow's backend, and holds the source address that the dialer asked for while the flow lasts.
-type borrower struct {
+// backendDialer dials a flow's backend, and holds the source address that the dialer asked for while the flow lasts.
+type backendDialer struct {
 	dialer  host.Dialer
 	capture capture
 	flow    *flow
 }
 
-func (b borrower) DialFrom(ctx context.Context, network, address string, source netip.AddrPort) (net.Conn, error) {
+func (b backendDialer) DialFrom(ctx context.Context, network, address string, source netip.AddrPort) (net.Conn, error) {
 	if source.IsValid() && !source.Addr().IsUnspecified() {
-		release, err := b.capture.Borrow(source.Addr())
+		release, err := b.capture.AddSourceAddr(source.Addr())
 		if err != nil {
 			return nil, err
 		}

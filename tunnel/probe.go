@@ -77,7 +77,7 @@ func (t *Tunnel) findByName(v *view, target route.Target, wanted service.Flow) (
 		svc := v.services[i]
 		for _, l := range v.listeners {
 			if l.Pinned == svc.Key {
-				return svc, service.Flow{Protocol: l.Protocol, Src: sourceFor(l.Addr), Dst: l.Addr}, v.deaf[l]
+				return svc, service.Flow{Protocol: l.Protocol, Src: sourceFor(l.Addr), Dst: l.Addr}, v.listenErrs[l]
 			}
 		}
 		if first, ok := route.FirstTarget(svc); ok && t.config.Mode.Intercepts() {
@@ -121,7 +121,7 @@ func (t *Tunnel) listening(v *view, svc *service.Service, wanted service.Flow) e
 	if !slices.Contains(v.listeners, listener) {
 		return unlistened(route.TargetOf(wanted), v.unserved[svc.Name])
 	}
-	return v.deaf[listener]
+	return v.listenErrs[listener]
 }
 
 func unlistened(target route.Target, why []string) error {

@@ -14,7 +14,7 @@ import (
 const (
 	// retryEvery is the pace of work that no event announces: a port that was taken, a required service.
 	retryEvery = 500 * time.Millisecond
-	// warmServices is how many services get their ticket ahead of their first dial. Each costs the controller a signature.
+	// warmServices is how many services get their service session ahead of their first dial. Each costs the controller a signature.
 	warmServices = 16
 )
 
@@ -28,8 +28,8 @@ type view struct {
 	table    *route.Table
 
 	listeners []route.Listener
-	// deaf are the listeners that could not be opened.
-	deaf map[route.Listener]error
+	// listenErrs says why each listener that is missing could not be opened.
+	listenErrs map[route.Listener]error
 	// unserved says, by service name, what this mode cannot do for it.
 	unserved map[string][]string
 	// broken is why the kernel's rules are not the table's.
@@ -57,7 +57,7 @@ func (r *reconciler) follow(stop <-chan struct{}) {
 		}
 		r.logReadiness(v)
 		var retry <-chan time.Time
-		if awaited || v.broken != nil || len(v.deaf) > 0 {
+		if awaited || v.broken != nil || len(v.listenErrs) > 0 {
 			retry = time.After(retryEvery)
 		}
 		select {
@@ -74,7 +74,7 @@ func (r *reconciler) reconcile() {
 	listed, some, complete := r.snapshot()
 	old := r.view.Load()
 	changed := old.byKey == nil || complete != old.complete || !slices.Equal(listed, r.listed)
-	if !some || !changed && old.broken == nil && len(old.deaf) == 0 {
+	if !some || !changed && old.broken == nil && len(old.listenErrs) == 0 {
 		return
 	}
 	next := *old
@@ -87,7 +87,7 @@ func (r *reconciler) reconcile() {
 	}
 	var err error
 	r.publishing.Lock()
-	next.deaf, err = r.capture.Apply(plan)
+	next.listenErrs, err = r.capture.Apply(plan)
 	next.broken = status.Note(old.broken, err)
 	r.view.Store(&next)
 	r.publishing.Unlock()
@@ -163,7 +163,7 @@ func (r *reconciler) build(listed []*service.Service, complete bool) view {
 	return v
 }
 
-// warm fetches the tickets of the required services, and of all when they are few.
+// warm fetches the service sessions of the required services, and of all when they are few.
 func (t *Tunnel) warm(v *view) {
 	var wanted []*service.Service
 	for _, target := range t.config.Require {
@@ -197,7 +197,7 @@ func (r *reconciler) logFindings(v *view) {
 		}
 	}
 	for _, conflict := range v.table.Conflicts() {
-		note(finding{conflict.Loser, conflict.String()}, "services tie")
+		note(finding{conflict.Loser, conflict.String()}, "services conflict")
 	}
 	r.reported = current
 }

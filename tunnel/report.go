@@ -114,7 +114,7 @@ func (t *Tunnel) problems(v *view) map[string][]string {
 		}
 	}
 	for _, l := range v.listeners {
-		if v.deaf[l] == nil {
+		if v.listenErrs[l] == nil {
 			continue
 		}
 		svc := v.byKey[l.Pinned]
@@ -123,7 +123,7 @@ func (t *Tunnel) problems(v *view) map[string][]string {
 			svc = v.table.Match(service.Flow{Protocol: l.Protocol, Name: name, Src: sourceFor(l.Addr), Dst: l.Addr})
 		}
 		if svc != nil {
-			problems[svc.Name] = append(problems[svc.Name], v.deaf[l].Error())
+			problems[svc.Name] = append(problems[svc.Name], v.listenErrs[l].Error())
 		}
 	}
 	return problems

@@ -35,14 +35,14 @@ type network interface {
 }
 
 type terminator = interface {
-	Update(service.Standing)
+	Update(service.CostPrecedence)
 	Health(pass bool)
 	Close()
 }
 
 type capture interface {
 	Apply(route.Plan) (map[route.Listener]error, error)
-	Borrow(netip.Addr) (release func(), err error)
+	AddSourceAddr(netip.Addr) (release func(), err error)
 }
 
 type underlay interface {
@@ -78,7 +78,7 @@ func (m Mode) String() string { return [...]string{"tproxy", "listen", "proxy", 
 // Config is all that a Tunnel needs but its networks and its capture.
 type Config struct {
 	Mode Mode
-	// DialOnly hosts nothing, and asks for no ticket ahead of a dial.
+	// DialOnly hosts nothing, and asks for no service session ahead of a dial.
 	DialOnly bool
 	Pool     netip.Prefix
 	Book     *addrbook.Book
@@ -110,7 +110,7 @@ type Tunnel struct {
 	dirty   chan struct{}
 	settled chan struct{}
 	view    atomic.Pointer[view]
-	flows   *ledger
+	flows   *flowTable
 	// publishing is held from when capture starts to deliver a view's flows until that view is stored.
 	publishing sync.RWMutex
 
@@ -128,7 +128,7 @@ type Tunnel struct {
 func New(config Config) *Tunnel {
 	t := &Tunnel{
 		config: config, log: config.Log, started: time.Now(),
-		dirty: make(chan struct{}, 1), settled: make(chan struct{}), flows: newLedger(config.MaxFlows),
+		dirty: make(chan struct{}, 1), settled: make(chan struct{}), flows: newFlowTable(config.MaxFlows),
 	}
 	t.life, t.end = context.WithCancel(context.Background())
 	t.view.Store(&view{table: route.Build(nil)})

@@ -26,8 +26,8 @@ import (
 
 const (
 	gatewayURL = "http://gateway.ziti/"
-	// patience is far more than any step takes, even on a busy machine.
-	patience = 20 * time.Second
+	// stepTimeout is far more than any step takes, even on a busy machine.
+	stepTimeout = 20 * time.Second
 )
 
 func demo(binary string, shell bool) error {
@@ -127,7 +127,7 @@ func addGateway(network *testnet.Network) error {
 
 // showFlow takes the steps of a pod: enroll, the sidecar, wait, and the application's request.
 func (p *demoPod) showFlow() error {
-	if err := p.complete("enroll", "--timeout", patience.String()); err != nil {
+	if err := p.complete("enroll", "--timeout", stepTimeout.String()); err != nil {
 		return err
 	}
 	if err := p.SetEnrolling(false); err != nil {
@@ -138,11 +138,11 @@ func (p *demoPod) showFlow() error {
 	if err != nil {
 		return err
 	}
-	if err := p.complete("wait", "--timeout", patience.String(), "gateway.ziti"); err != nil {
+	if err := p.complete("wait", "--timeout", stepTimeout.String(), "gateway.ziti"); err != nil {
 		return fmt.Errorf("%w; the sidecar said:\n%s", err, sidecar.Output())
 	}
 	fmt.Println("$ GET", gatewayURL)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	_, answer, err := p.Get(ctx, gatewayURL)
 	if err != nil {

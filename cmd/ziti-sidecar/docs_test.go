@@ -58,8 +58,8 @@ func TestTheDocsListEverySetting(t *testing.T) {
 	var rows []string
 	migrating := readDoc(t, "migrating.md")
 	for _, s := range newSettings(process{}).table {
-		old := s.oldNames
-		if s.group == oldGroup {
+		old := s.compatNames
+		if s.group == compatGroup {
 			old = []string{s.name}
 		} else {
 			rows = append(rows, fmt.Sprintf("--%s | %s | %s", s.name, strings.Join(s.variables, ", "), s.initial))

@@ -14,7 +14,7 @@ type command struct {
 	about string
 	// groups are the settings that matter to it. It accepts all of them.
 	groups []group
-	old    bool // of `ziti`, kept for the pod specs that use it
+	compat bool // of `ziti`, kept for the pod specs that use it
 	run    func(context.Context, *settings) error
 }
 
@@ -58,22 +58,22 @@ With a COMMAND, it becomes that command.
 	}, {
 		name: "version", summary: "print the version", run: runVersion, about: "  ziti-sidecar version",
 	}, {
-		name: "tproxy", summary: "the same as run", run: runOldMode("tproxy"), groups: append(running, oldGroup), old: true,
+		name: "tproxy", summary: "the same as run", run: runCompatMode("tproxy"), groups: append(running, compatGroup), compat: true,
 		about: "  ziti-sidecar tproxy --dnsUpstream udp://10.43.0.10:53",
 	}, {
-		name: "proxy", args: "[SERVICE:PORT[:tcp|udp] ...]", summary: "serve local ports that lead to services, and host", run: runOldMode("proxy"),
-		groups: append(running, oldGroup), old: true,
+		name: "proxy", args: "[SERVICE:PORT[:tcp|udp] ...]", summary: "serve local ports that lead to services, and host", run: runCompatMode("proxy"),
+		groups: append(running, compatGroup), compat: true,
 		about: "Needs no privilege. The ports are open on every IPv4 address.\n\n  ziti-sidecar proxy -i agent.json gateway:8080 dns:5353:udp",
 	}, {
-		name: "host", summary: "only host services", run: runOldMode("host"), groups: append(running, oldGroup), old: true,
+		name: "host", summary: "only host services", run: runCompatMode("host"), groups: append(running, compatGroup), compat: true,
 		about: "Needs no privilege.\n\n  ziti-sidecar host -i agent.json",
 	}, {
 		name: "tunnel", args: "tproxy|proxy|host|run ...", summary: "the same modes, as `ziti tunnel` spells them", run: runTunnel,
-		groups: append(running, oldGroup), old: true,
+		groups: append(running, compatGroup), compat: true,
 		about: "  ziti-sidecar tunnel tproxy --identity agent.json",
 	}, {
 		name: "edge enroll", args: "[JWT]", summary: "enroll, beside the token's file unless --out says where", run: runEdgeEnroll,
-		groups: []group{identityGroup, enrollGroup, pathGroup, timeoutGroup, logGroup, oldGroup}, old: true,
+		groups: []group{identityGroup, enrollGroup, pathGroup, timeoutGroup, logGroup, compatGroup}, compat: true,
 		about: "  ziti-sidecar edge enroll --jwt agent.jwt --out agent.json\n  ziti-sidecar edge enroll ca.jwt --cert client.pem --key client.key",
 	}}
 }
@@ -87,7 +87,7 @@ func printUsage(w io.Writer, cmd command) {
 	for i, heading := range []string{"Commands", "For pod specs written for `ziti tunnel`"} {
 		fmt.Fprintf(w, "\n%s:\n", heading)
 		for _, c := range commands() {
-			if c.old == (i == 1) {
+			if c.compat == (i == 1) {
 				fmt.Fprintf(w, "  %-12s %s\n", c.name, c.summary)
 			}
 		}
@@ -128,7 +128,7 @@ Use "ziti-sidecar COMMAND --help" for its settings and examples.
 }
 
 func (s setting) print(w io.Writer) {
-	names := slices.Concat([]string{s.name}, s.oldNames)
+	names := slices.Concat([]string{s.name}, s.compatNames)
 	line := "  --" + strings.Join(names, ", --")
 	if s.short != "" {
 		line += ", -" + s.short

@@ -13,7 +13,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const (
@@ -43,7 +43,7 @@ func (s *settings) origin(id *identity.Identity) string {
 
 // findCredentials returns the identities that the settings select, else the token from which to make one.
 func (s *settings) findCredentials() ([]*identity.Identity, *enroll.Token, error) {
-	if s.old.wholeDir || s.identityFile == "" && s.basename == "" && s.identityJSON == "" && s.token == "" && s.tokenFile == "" {
+	if s.compat.wholeDir || s.identityFile == "" && s.basename == "" && s.identityJSON == "" && s.token == "" && s.tokenFile == "" {
 		if all, err := loadDirectory(s.identityDir); err != nil || len(all) > 0 {
 			return all, nil, err
 		}
@@ -87,7 +87,7 @@ func (s *settings) findToken() (*enroll.Token, error) {
 		return enroll.ParseToken(s.token, "--token")
 	}
 	if s.tokenFile != "" {
-		text, err := saved.ReadFile(s.tokenFile, maxTokenFile)
+		text, err := textfile.Read(s.tokenFile, maxTokenFile)
 		if err != nil {
 			return nil, fault.New(fault.BadConfig, "cannot read the token: %w", err)
 		}
@@ -99,11 +99,11 @@ func (s *settings) findToken() (*enroll.Token, error) {
 		if path == beside && s.token != "" {
 			return enroll.ParseToken(s.token, s.origins["token"])
 		}
-		switch text, err := saved.ReadFile(path, maxTokenFile); {
+		switch text, err := textfile.Read(path, maxTokenFile); {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return nil, fault.New(fault.TokenMalformed, "cannot read the token: %w", err)
-		case saved.Value(text) == "":
+		case textfile.Value(text) == "":
 			empty = path
 		default:
 			return enroll.ParseToken(text, path)
@@ -117,7 +117,7 @@ func (s *settings) findToken() (*enroll.Token, error) {
 		WithCheck("that enroll ran with the same volume, ZITI_IDENTITY_DIR and ZITI_IDENTITY_BASENAME; or set ZITI_ENROLL_TOKEN")
 }
 
-// awaitCredentials is findCredentials with --identity-wait's patience.
+// awaitCredentials is findCredentials, repeated for up to --identity-wait.
 func (s *settings) awaitCredentials(ctx context.Context, waiting func(error)) ([]*identity.Identity, *enroll.Token, error) {
 	deadline := time.Now().Add(time.Duration(s.identityWait) * time.Second)
 	for first := true; ; first = false {

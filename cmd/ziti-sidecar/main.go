@@ -91,7 +91,7 @@ func findCommand(args []string) (command, []string, error) {
 	case args[0] == "--version":
 		args = []string{"version"}
 	}
-	args = translateOldCommand(args)
+	args = translateCompatCommand(args)
 	for _, cmd := range commands() {
 		if words := strings.Fields(cmd.name); len(args) >= len(words) && slices.Equal(words, args[:len(words)]) {
 			return cmd, args[len(words):], nil

@@ -12,13 +12,13 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const variablePrefix = "ZITI_SIDECAR_"
 
 func (s setting) allVariables() []string {
-	if s.group == oldGroup {
+	if s.group == compatGroup {
 		return nil
 	}
 	return append(slices.Clone(s.variables), variablePrefix+strings.ToUpper(strings.ReplaceAll(s.name, "-", "_")))
@@ -51,7 +51,7 @@ func (s *settings) parse(args []string) error {
 	for i := range s.workloadDNS {
 		s.workloadDNS[i].Setting = s.origins["dns-upstream"]
 	}
-	if err := s.translateOldFlags(); err != nil {
+	if err := s.translateCompatFlags(); err != nil {
 		return err
 	}
 	s.log = newLogger(s.stderr, s.logFormat, s.logLevel)
@@ -83,7 +83,7 @@ func (s *settings) defineFlags() {
 			flag.NoOptDefVal = "true"
 		}
 		written[setting.name] = setting.name
-		for _, old := range setting.oldNames {
+		for _, old := range setting.compatNames {
 			canonical[old] = setting.name
 		}
 	}
@@ -98,7 +98,7 @@ func (s *settings) defineFlags() {
 func (s *settings) fromEnvironment(setting setting) error {
 	for _, variable := range setting.allVariables() {
 		// An empty variable counts as unset: templates leave many behind.
-		if value := s.getenv(variable); saved.Value(value) != "" {
+		if value := s.getenv(variable); textfile.Value(value) != "" {
 			s.origins[setting.name] = variable
 			return badSetting(variable, value, setting.value.Set(value))
 		}
@@ -113,7 +113,7 @@ func badSetting(origin, value string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fault.New(fault.BadConfig, "%s is %.100q: %s", origin, saved.Value(value), err.Error())
+	return fault.New(fault.BadConfig, "%s is %.100q: %s", origin, textfile.Value(value), err.Error())
 }
 
 // given reports whether a flag or a variable set the setting.
@@ -152,7 +152,7 @@ func (s *settings) atMostArgs(n int) error {
 func (s *settings) emptyVariable(name string) string {
 	variables := s.table[slices.IndexFunc(s.table, func(setting setting) bool { return setting.name == name })].allVariables()
 	for _, entry := range s.environ {
-		if variable, value, _ := strings.Cut(entry, "="); saved.Value(value) == "" && slices.Contains(variables, variable) {
+		if variable, value, _ := strings.Cut(entry, "="); textfile.Value(value) == "" && slices.Contains(variables, variable) {
 			return variable
 		}
 	}

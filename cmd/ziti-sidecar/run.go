@@ -64,7 +64,7 @@ func (s *settings) serve(ctx context.Context) error {
 	defer book.Close()
 	c := &sidecar{settings: s, dialer: dialer, metrics: metrics.New()}
 	c.tunnel = tunnel.New(tunnel.Config{
-		Mode: s.mode, Pool: s.pool, Book: book, Proxies: s.old.proxies, Require: s.require,
+		Mode: s.mode, Pool: s.pool, Book: book, Proxies: s.compat.proxies, Require: s.require,
 		Hold: s.hold, UDPIdle: s.udpIdle, Drain: s.drain, MaxFlows: s.maxFlows,
 		Underlay: dialer, Observer: c.metrics, Log: s.log, LogFlows: s.logConnections,
 	})
@@ -154,7 +154,7 @@ func (c *sidecar) startServers(ctx context.Context, servers *errgroup.Group) err
 	switch {
 	case err == nil:
 		servers.Go(func() error { return health.Run(ctx, listener) })
-	case c.old.active && !c.given("health-addr"): // `ziti tunnel` has no such port, so several may share a machine
+	case c.compat.active && !c.given("health-addr"): // `ziti tunnel` has no such port, so several may share a machine
 		c.log.Warn("running without probes and metrics", "error", c.cannotListen("health-addr", c.healthAddr, err))
 	default:
 		return c.cannotListen("health-addr", c.healthAddr, err)

@@ -27,19 +27,19 @@ const (
 	timeoutGroup  group = "Time"
 	outputGroup   group = "Output"
 	logGroup      group = "Logs"
-	oldGroup      group = "Flags of `ziti`"
+	compatGroup   group = "Flags of `ziti`"
 )
 
 // setting is a flag and its variables.
 type setting struct {
-	group     group
-	name      string
-	short     string
-	oldNames  []string // what `ziti` calls it
-	variables []string // beside ZITI_SIDECAR_<NAME>; the first that is set wins
-	initial   string
-	value     pflag.Value
-	usage     string
+	group       group
+	name        string
+	short       string
+	compatNames []string // what `ziti` calls it
+	variables   []string // beside ZITI_SIDECAR_<NAME>; the first that is set wins
+	initial     string
+	value       pflag.Value
+	usage       string
 }
 
 // settings are the same for every command.
@@ -78,7 +78,7 @@ type settings struct {
 	logFormat         string
 	logConnections    bool
 
-	old oldSettings
+	compat compatSettings
 }
 
 func newSettings(p process) *settings {
@@ -99,7 +99,7 @@ func newSettings(p process) *settings {
 		{group: identityGroup, name: "identity-wait", variables: []string{"ZITI_IDENTITY_WAIT", "NF_REG_WAIT"}, initial: "3", value: parsed(&s.identityWait, "SECONDS", parseInteger),
 			usage: "how long to wait for an identity or a token to appear; negative is for ever"},
 
-		{group: enrollGroup, name: "key-alg", short: "a", oldNames: []string{"keyAlg"}, initial: "P256",
+		{group: enrollGroup, name: "key-alg", short: "a", compatNames: []string{"keyAlg"}, initial: "P256",
 			value: choice(&s.keyAlg, option("P256", enroll.P256), option("EC", enroll.P384), option("RSA", enroll.RSA4096)),
 			usage: "the kind of key to make; EC is P-384 and RSA has 4096 bits"},
 		{group: enrollGroup, name: "ca", value: text(&s.extraCA, "FILE"), usage: "more CA certificates to trust and to store"},
@@ -117,7 +117,7 @@ func newSettings(p process) *settings {
 			usage: "the port of that, which enroll also writes into ztAPI"},
 		{group: pathGroup, name: "enrollment-dns", variables: []string{"ZITI_ENROLLMENT_DNS_UPSTREAM"}, value: list(&s.enrollmentDNS, "SERVERS", parseUpstreams),
 			usage: "cluster DNS, as ip, ip:port, udp:// or tcp://"},
-		{group: pathGroup, name: "dns-upstream", oldNames: []string{"dnsUpstream"}, variables: []string{"WORKLOAD_DNS_UPSTREAM"}, value: list(&s.workloadDNS, "SERVERS", parseUpstreams),
+		{group: pathGroup, name: "dns-upstream", compatNames: []string{"dnsUpstream"}, variables: []string{"WORKLOAD_DNS_UPSTREAM"}, value: list(&s.workloadDNS, "SERVERS", parseUpstreams),
 			usage: "resolves the pod's other names; else resolv.conf's other nameservers, else cluster DNS"},
 		{group: pathGroup, name: "resolv-conf", variables: []string{"ZITI_RESOLV_CONF"}, initial: "/etc/resolv.conf", value: text(&s.resolvConf, "FILE"),
 			usage: "is read, and never written"},
@@ -128,14 +128,14 @@ func newSettings(p process) *settings {
 			usage: "tproxy needs NET_ADMIN; listen needs nothing, and serves only exact names"},
 		{group: captureGroup, name: "dns-addr", initial: "127.0.0.1:53", value: parsed(&s.dnsAddr, "IP:PORT", parseDNSAddr),
 			usage: "where to serve DNS, or off"},
-		{group: captureGroup, name: "dns-unanswerable", oldNames: []string{"dnsUnanswerable"}, initial: "servfail", value: unanswerable(&s.unanswerable),
+		{group: captureGroup, name: "dns-unanswerable", compatNames: []string{"dnsUnanswerable"}, initial: "servfail", value: unanswerable(&s.unanswerable),
 			usage: "the answer when no upstream replies"},
-		{group: captureGroup, name: "pool", short: "d", oldNames: []string{"dnsSvcIpRange"}, value: parsed(&s.pool, "CIDR", parsePool),
+		{group: captureGroup, name: "pool", short: "d", compatNames: []string{"dnsSvcIpRange"}, value: parsed(&s.pool, "CIDR", parsePool),
 			usage: "addresses for intercepted names; 100.64.0.0/10, or with listen 127.64.0.0/10"},
 
 		{group: flowGroup, name: "require", value: list(&s.require, "HOST[:PORT],...", parseTargets),
 			usage: "names without which the sidecar is not ready"},
-		{group: flowGroup, name: "service-poll-rate", oldNames: []string{"svcPollRate"}, initial: "5s", value: parsed(&s.poll, "TIME", parseDuration),
+		{group: flowGroup, name: "service-poll-rate", compatNames: []string{"svcPollRate"}, initial: "5s", value: parsed(&s.poll, "TIME", parseDuration),
 			usage: "the time between checks for changed services, shorter while one is awaited; 0 means 5m"},
 		{group: flowGroup, name: "hold", initial: "20s", value: parsed(&s.hold, "TIME", parseDuration),
 			usage: "how long a new connection waits for a router or the controller to come back"},
@@ -158,7 +158,7 @@ func newSettings(p process) *settings {
 		{group: logGroup, name: "log-format", initial: "auto", value: choice(&s.logFormat, option("auto", "auto"), option("json", "json"), option("text", "text")),
 			usage: "auto is text on a terminal, and else JSON"},
 		{group: logGroup, name: "log-connections", value: toggle(&s.logConnections), usage: "log a line for each flow when it ends"},
-	}, s.old.table()...)
+	}, s.compat.table()...)
 	return s
 }
 

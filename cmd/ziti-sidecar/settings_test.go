@@ -163,7 +163,7 @@ func FuzzSettings(f *testing.F) {
 			if err := s.flags.Set(setting.name, text); err != nil {
 				continue
 			}
-			if err := s.translateOldFlags(); err != nil && !fault.Is(err, fault.BadConfig) || min(s.poll, s.hold, s.drain, s.timeout, s.udpIdle) < 0 {
+			if err := s.translateCompatFlags(); err != nil && !fault.Is(err, fault.BadConfig) || min(s.poll, s.hold, s.drain, s.timeout, s.udpIdle) < 0 {
 				t.Errorf("--%s %q: %v", setting.name, text, err)
 			}
 		}

@@ -14,8 +14,8 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 
@@ -37,7 +37,7 @@ func (value) String() string          { return "" }
 // parsed takes a value as people save it, with a BOM, quotes or stray spaces.
 func parsed[T any](into *T, kind string, parse func(string) (T, error)) pflag.Value {
 	return value{kind, func(text string) (err error) {
-		*into, err = parse(saved.Value(text))
+		*into, err = parse(textfile.Value(text))
 		return err
 	}}
 }
@@ -45,7 +45,7 @@ func parsed[T any](into *T, kind string, parse func(string) (T, error)) pflag.Va
 // list is parsed for a flag that may be repeated.
 func list[T any](into *[]T, kind string, parse func(string) ([]T, error)) pflag.Value {
 	return value{kind, func(text string) error {
-		more, err := parse(saved.Value(text))
+		more, err := parse(textfile.Value(text))
 		*into = append(*into, more...)
 		return err
 	}}
@@ -151,7 +151,7 @@ func parseUpstreams(text string) ([]underlay.Upstream, error) {
 }
 
 func parseTargets(text string) (targets []route.Target, err error) {
-	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || saved.IsBlank(r) }) {
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || textfile.IsBlank(r) }) {
 		target, err := route.ParseTarget(word)
 		if err != nil {
 			return nil, err

@@ -86,22 +86,22 @@ func (w *waiter) await(ctx context.Context, target *route.Target) error {
 	if target != nil {
 		subject, state = target.String(), "reachable"
 	}
-	var last healthz.Verdict
+	var last healthz.CheckResult
 	for !underlay.Ended(ctx) {
-		verdict := w.client.Check(ctx, target)
-		if bypassed := w.checkResolver(verdict.DNS); bypassed != nil {
+		checked := w.client.Check(ctx, target)
+		if bypassed := w.checkResolver(checked.DNS); bypassed != nil {
 			return bypassed
 		}
 		waited := time.Since(w.began)
-		if verdict.Fault == nil {
+		if checked.Fault == nil {
 			fmt.Fprintf(w.stderr, "%s %s after %s\n", subject, state, waited.Round(time.Millisecond))
 			return nil
 		}
 		if underlay.Ended(ctx) { // a question that was cut off says nothing
 			break
 		}
-		last = verdict
-		if line := verdict.Fault.Line(); line != w.printed && waited > quietStart {
+		last = checked
+		if line := checked.Fault.Line(); line != w.printed && waited > quietStart {
 			fmt.Fprintf(w.stderr, "waiting for %s: %s\n", subject, line)
 			w.printed = line
 		}
@@ -114,7 +114,7 @@ func (w *waiter) await(ctx context.Context, target *route.Target) error {
 }
 
 // finalCause is what stands in the way now, which the last complete answer may no longer be.
-func (w *waiter) finalCause(last healthz.Verdict, target *route.Target) error {
+func (w *waiter) finalCause(last healthz.CheckResult, target *route.Target) error {
 	ctx, cancel := context.WithTimeout(context.Background(), maxWaitPause)
 	defer cancel()
 	switch now := w.client.Check(ctx, nil); {

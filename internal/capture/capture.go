@@ -12,11 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/throttle"
 )
 
 // Mark is the SO_MARK of the sidecar's own sockets, which capture skips. The bit lies outside those of Istio (0xfff),
@@ -33,12 +32,8 @@ const (
 	LimitDescriptors = "descriptors"
 )
 
-const (
-	// errorPause keeps a socket's loop from spinning while descriptors or memory are short.
-	errorPause = 20 * time.Millisecond
-	// warnEvery spaces out warnings that an application can cause at any rate.
-	warnEvery = 10 * time.Second
-)
+// errorPause keeps a socket's loop from spinning while descriptors or memory are short.
+const errorPause = 20 * time.Millisecond
 
 // Handler takes the flows. It may be called before Open returns.
 type Handler interface {
@@ -63,9 +58,9 @@ type Config struct {
 
 // Capture owns the listeners and the kernel's rules. It is safe for concurrent use.
 type Capture struct {
-	intake  *intake
-	persist bool
-	loans   loans
+	intake      *intake
+	persist     bool
+	sourceAddrs sourceAddrs
 
 	mu        sync.Mutex // guards all below
 	tproxy    backend    // nil without Config.Transparent
@@ -81,18 +76,18 @@ type backend interface {
 
 // intake is what the sockets of a Capture share.
 type intake struct {
-	handler Handler
-	log     *slog.Logger
-	warning rate.Sometimes
-	spare   spare
-	udp     udpUsage
-	loops   sync.WaitGroup // each ends when its socket is closed
+	handler  Handler
+	log      *slog.Logger
+	warnings throttle.Log[string]
+	spare    spare
+	udp      udpUsage
+	loops    sync.WaitGroup // each ends when its socket is closed
 }
 
 // Open starts capturing. With Config.Transparent it takes over the rules of an earlier run, whose literal addresses
 // stay captured until the first Apply, and proves the rules with a connection.
 func Open(config Config, handler Handler) (*Capture, error) {
-	in := &intake{handler: handler, log: config.Log, warning: rate.Sometimes{Interval: warnEvery}}
+	in := &intake{handler: handler, log: config.Log}
 	c := &Capture{intake: in, persist: config.Persist, listeners: map[route.Listener]io.Closer{}}
 	in.spare.reserve()
 	if config.Transparent {
@@ -123,9 +118,11 @@ func (c *Capture) Apply(plan route.Plan) (map[route.Listener]error, error) {
 	return failed, nil
 }
 
-// Borrow makes a foreign address local, so that a hosted backend can be dialled from it, until some minutes after
+// AddSourceAddr makes a foreign address local, so that a hosted backend can be dialled from it, until some minutes after
 // release. It works with either back end, given NET_ADMIN.
-func (c *Capture) Borrow(addr netip.Addr) (release func(), err error) { return c.loans.borrow(addr) }
+func (c *Capture) AddSourceAddr(addr netip.Addr) (release func(), err error) {
+	return c.sourceAddrs.add(addr)
+}
 
 // listen closes before it opens, since an address may pass from one listener to another.
 func (c *Capture) listen(listeners []route.Listener) (failed map[route.Listener]error) {
@@ -173,11 +170,13 @@ func (c *Capture) close(keepRules bool) (err error) {
 	}
 	c.intake.loops.Wait()
 	c.intake.spare.release()
-	return errors.Join(err, c.loans.close())
+	return errors.Join(err, c.sourceAddrs.close())
 }
 
 func (in *intake) warn(message string, err error) {
-	in.warning.Do(func() { in.log.Warn(message, "error", err) })
+	if in.warnings.Due(message) {
+		in.log.Warn(message, "error", err)
+	}
 }
 
 // unavailable is the fault for whatever keeps tproxy from working.

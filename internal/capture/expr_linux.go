@@ -139,16 +139,16 @@ func destinationStays() clause {
 	}
 }
 
-func sourceIsBorrowed() clause {
+func isAddedSourceAddr() clause {
 	return clause{
 		&expr.Fib{Register: scratch, ResultADDRTYPE: true, FlagSADDR: true, FlagMARK: true},
 		differ(word(unix.RTN_LOCAL)...),
 	}
 }
 
-// deliverTo gives the packet to the transparent socket connected for it, or else to the target. The rule goes no
+// deliverTo gives the packet to the transparent socket connected for it, or else to the listening one. The rule goes no
 // further if neither exists.
-func deliverTo(to target) clause {
+func deliverTo(to tproxySocket) clause {
 	header := headerOf(to.addr.Addr())
 	return slices.Concat(familyIs(header), protocolIs(to.protocol), clause{
 		&expr.Immediate{Register: scratch, Data: to.addr.Addr().AsSlice()},

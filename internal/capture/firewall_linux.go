@@ -90,7 +90,7 @@ func (f *firewall) installed() (found bool, err error) {
 }
 
 // install adds or replaces the fixed rules in one transaction.
-func (f *firewall) install(pool netip.Prefix, targets []target) error {
+func (f *firewall) install(pool netip.Prefix, targets []tproxySocket) error {
 	return f.use("write", func() error {
 		f.conn.AddTable(table())
 		f.conn.AddChain(named(chainLiterals))

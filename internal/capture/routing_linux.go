@@ -92,7 +92,7 @@ func (r *routing) install() error {
 			return fmt.Errorf("add routing rule %d: %w", rule.Priority, err)
 		}
 	}
-	return r.clearLoans()
+	return r.clearSourceAddrs()
 }
 
 func (r *routing) rules() (rules []*netlink.Rule) {

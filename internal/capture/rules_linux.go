@@ -43,7 +43,7 @@ func hooked(name string, kind nftables.ChainType, hook *nftables.ChainHook, prio
 }
 
 // fixedChains returns all but the literal addresses, each chain after those that it jumps to.
-func fixedChains(pool netip.Prefix, targets []target) []chain {
+func fixedChains(pool netip.Prefix, targets []tproxySocket) []chain {
 	const filter = nftables.ChainTypeFilter
 	return []chain{
 		regular(chainDivert, rule{changeMark(0, diverted), accept()}),
@@ -51,7 +51,7 @@ func fixedChains(pool netip.Prefix, targets []target) []chain {
 		regular(chainOwn,
 			// We speak from another's address, to the application in a UDP flow that conntrack has forgotten.
 			// The answers must come back to us.
-			rule{stateIn(expr.CtStateBitNEW), toLoopback(), sourceIsBorrowed(), markFlow(divertReply)},
+			rule{stateIn(expr.CtStateBitNEW), toLoopback(), isAddedSourceAddr(), markFlow(divertReply)},
 			rule{accept()},
 		),
 		regular(chainDeliver, deliverRules(targets)...),
@@ -95,7 +95,7 @@ func outputRules(pool netip.Prefix) []rule {
 
 // deliverRules fail closed when the sockets are gone. A new connection is dropped, so that its retries reach the
 // next run. An old one keeps its mark, for the input chain to reset it.
-func deliverRules(targets []target) (rules []rule) {
+func deliverRules(targets []tproxySocket) (rules []rule) {
 	for _, to := range targets {
 		rules = append(rules, rule{deliverTo(to), changeMark(diverted, 0), accept()})
 	}

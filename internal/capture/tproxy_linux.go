@@ -39,8 +39,8 @@ type tproxy struct {
 	inSync  bool // whether the kernel is known to have applied
 }
 
-// target is a socket that the rules deliver to.
-type target struct {
+// tproxySocket is a socket that the rules deliver to.
+type tproxySocket struct {
 	protocol service.Protocol
 	addr     netip.AddrPort
 }
@@ -91,7 +91,7 @@ func (t *tproxy) claim() (inherited bool, err error) {
 }
 
 func (t *tproxy) install() error {
-	var targets []target
+	var targets []tproxySocket
 	for _, loopback := range t.routing.loopbacks {
 		more, err := t.listen(loopback)
 		if err != nil {
@@ -111,7 +111,7 @@ func (t *tproxy) install() error {
 	return nil
 }
 
-func (t *tproxy) listen(loopback netip.Addr) ([]target, error) {
+func (t *tproxy) listen(loopback netip.Addr) ([]tproxySocket, error) {
 	anyPort := netip.AddrPortFrom(loopback, 0)
 	listener, err := listenTransparentTCP(anyPort)
 	if err != nil {
@@ -127,7 +127,7 @@ func (t *tproxy) listen(loopback netip.Addr) ([]target, error) {
 	var unpinned service.Key
 	t.intake.serveTCP(listener, unpinned, t.stream)
 	t.intake.serveUDP(conn, unpinned, newTransparentUDP(t.intake))
-	return []target{
+	return []tproxySocket{
 		{service.TCP, tcpAddrPort(listener.Addr())},
 		{service.UDP, unmapped(conn.LocalAddr().(*net.UDPAddr).AddrPort())},
 	}, nil

@@ -7,12 +7,12 @@ import (
 	"net/netip"
 )
 
-// loans cannot be had here, so a source address must be local already.
-type loans struct{}
+// sourceAddrs cannot be had here, so a source address must be local already.
+type sourceAddrs struct{}
 
-func (loans) borrow(netip.Addr) (func(), error) { return func() {}, nil }
+func (sourceAddrs) add(netip.Addr) (func(), error) { return func() {}, nil }
 
-func (loans) close() error { return nil }
+func (sourceAddrs) close() error { return nil }
 
 func openTproxy(Config, *intake) (backend, error) { return nil, CheckPrivileges() }
 

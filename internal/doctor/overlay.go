@@ -61,7 +61,7 @@ type noCapture struct{}
 
 func (noCapture) Apply(route.Plan) (map[route.Listener]error, error) { return nil, nil }
 
-func (noCapture) Borrow(netip.Addr) (func(), error) { return nil, errors.ErrUnsupported }
+func (noCapture) AddSourceAddr(netip.Addr) (func(), error) { return nil, errors.ErrUnsupported }
 
 // enrolled runs a tunnel of its own that captures and hosts nothing, and reports what it meets.
 func (c Config) enrolled(ctx context.Context) []Result {

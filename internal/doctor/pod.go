@@ -48,8 +48,8 @@ func (c Config) pod(ctx context.Context) []Result {
 	if c.Sidecar != nil {
 		ctx, cancel := context.WithTimeout(ctx, localTimeout)
 		defer cancel()
-		verdict := c.Sidecar.Check(ctx, nil)
-		running = verdict.Fault == nil || verdict.Fault.Reason != fault.SidecarAbsent
+		checked := c.Sidecar.Check(ctx, nil)
+		running = checked.Fault == nil || checked.Fault.Reason != fault.SidecarAbsent
 	}
 	results := []Result{c.privileges(running), c.capture(running), judged("pool", c.CheckPool(), "%s holds none of the pod's or the cluster's known addresses", c.Pool)}
 	if c.DNS.IsValid() {

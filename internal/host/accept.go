@@ -9,6 +9,7 @@ import (
 	"net/netip"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
@@ -40,13 +41,26 @@ func Accept(ctx context.Context, d Dialer, h service.Host, appData []byte) (net.
 		WithCheck("the backend must be reachable from the hosting pod")
 }
 
-func connect(ctx context.Context, d Dialer, proxy string, to target) (net.Conn, error) {
+func connect(ctx context.Context, d Dialer, proxy string, to backend) (net.Conn, error) {
 	if proxy == "" {
 		return d.DialFrom(ctx, to.protocol.String(), to.address, to.source)
 	}
 	conn, err := dialThrough(ctx, d, proxy, to)
 	if err != nil {
 		return nil, fmt.Errorf("proxy %s: %w", proxy, err)
+	}
+	return conn, nil
+}
+
+// dialThrough returns a connection to proxy on which the next byte is the backend's first.
+func dialThrough(ctx context.Context, d Dialer, proxy string, to backend) (net.Conn, error) {
+	conn, err := d.DialFrom(ctx, service.TCP.String(), proxy, to.source)
+	if err != nil {
+		return nil, err
+	}
+	if err := httpconnect.Request(ctx, conn, nil, to.address); err != nil {
+		_ = conn.Close()
+		return nil, err
 	}
 	return conn, nil
 }

@@ -34,8 +34,8 @@ func (s streak) fires(a service.Action) bool {
 }
 
 // react runs in order the actions that s fires, on a terminator that started at base and stands at before.
-// It returns the new standing, and whether to send a health event.
-func react(actions []service.Action, s streak, base, before service.Standing) (after service.Standing, event bool) {
+// It returns the new cost or precedence, and whether to send a health event.
+func react(actions []service.Action, s streak, base, before service.CostPrecedence) (after service.CostPrecedence, event bool) {
 	after = before
 	for _, a := range actions {
 		if !s.fires(a) {

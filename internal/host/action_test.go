@@ -38,17 +38,17 @@ func TestActionsFollowTheResults(t *testing.T) {
 		"first result is a fail":  {actions{on(service.OnChange, service.SendEvent, 0)}, "--", "5! 5"},
 		"the last action wins":    {actions{down, on(service.OnFail, service.MarkHealthy, 0)}, "-", "5"},
 	} {
-		base := service.Standing{Cost: 5, Precedence: service.PrecedenceRequired}
-		standing, s, at := base, streak{}, time.Unix(0, 0)
+		base := service.CostPrecedence{Cost: 5, Precedence: service.PrecedenceRequired}
+		costPrecedence, s, at := base, streak{}, time.Unix(0, 0)
 		var steps []string
 		for _, result := range c.results {
 			at = at.Add(990 * time.Millisecond)
 			s = s.with(result == '+', at)
 			var event bool
-			standing, event = react(c.actions, s, base, standing)
-			step := fmt.Sprint(standing.Cost)
-			if standing.Precedence != base.Precedence {
-				step += strings.ToUpper(standing.Precedence.String()[:1])
+			costPrecedence, event = react(c.actions, s, base, costPrecedence)
+			step := fmt.Sprint(costPrecedence.Cost)
+			if costPrecedence.Precedence != base.Precedence {
+				step += strings.ToUpper(costPrecedence.Precedence.String()[:1])
 			}
 			if event {
 				step += "!"

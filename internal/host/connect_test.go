@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
@@ -88,7 +89,7 @@ func TestProxyFailuresAreNamed(t *testing.T) {
 		"HTTP/1.1 407 Who?\r\n\r\n": "answered CONNECT with 407 Proxy Authentication Required",
 		"SSH-2.0-OpenSSH\r\n":       "its reply to CONNECT is not HTTP",
 		"HTTP/1.1 200 OK\r\n":       "closed before the end of its reply to CONNECT",
-		"HTTP/1.1 200 OK\r\n" + strings.Repeat("a", 2*maxProxyReply): "its reply to CONNECT is longer than 16 KiB",
+		"HTTP/1.1 200 OK\r\n" + strings.Repeat("a", 2*httpconnect.MaxReply): "its reply to CONNECT is longer than 16 KiB",
 	} {
 		_, err := Accept(t.Context(), proxy(t, reply), behindProxy(t), []byte(tcpFlow))
 		if want = "backend tcp db.test:5432: proxy proxy.test:3128: " + want; fmt.Sprint(err) != want {

@@ -97,8 +97,8 @@ func withoutURL(err error) error {
 
 // describe names a check, without the credentials and query of its URL.
 func describe(check service.Check) string {
-	if target, err := url.Parse(check.URL); err == nil && check.URL != "" {
-		return check.Method + " " + target.Scheme + "://" + target.Host + target.EscapedPath()
+	if backend, err := url.Parse(check.URL); err == nil && check.URL != "" {
+		return check.Method + " " + backend.Scheme + "://" + backend.Host + backend.EscapedPath()
 	}
 	return "tcp " + check.Address
 }

@@ -13,8 +13,8 @@ import (
 // Reporter tells the network what a terminator's checks decided. Watch makes one call at a time, and none after it
 // has returned.
 type Reporter interface {
-	// Update is called when the standing has moved.
-	Update(service.Standing)
+	// Update is called when the cost or precedence has moved.
+	Update(service.CostPrecedence)
 	// Health is called for the action "send event".
 	Health(pass bool)
 }
@@ -22,7 +22,7 @@ type Reporter interface {
 // Watch runs h's checks side by side, each at once and then at its interval, until ctx ends. It returns at once if
 // there are none. A check that starts or stops failing is logged on the default logger.
 func Watch(ctx context.Context, d Dialer, h service.Host, r Reporter) {
-	w := &watcher{dialer: d, reporter: r, base: h.Standing, standing: h.Standing}
+	w := &watcher{dialer: d, reporter: r, base: h.CostPrecedence, costPrecedence: h.CostPrecedence}
 	var checks sync.WaitGroup
 	for _, check := range h.Checks {
 		checks.Go(func() { w.run(ctx, check) })
@@ -33,12 +33,12 @@ func Watch(ctx context.Context, d Dialer, h service.Host, r Reporter) {
 // watcher is the state that the checks of one terminator share.
 type watcher struct {
 	dialer Dialer
-	base   service.Standing
+	base   service.CostPrecedence
 
 	// mu is held across calls to reporter, so that updates arrive in the order in which they were decided.
-	mu       sync.Mutex
-	reporter Reporter
-	standing service.Standing
+	mu             sync.Mutex
+	reporter       Reporter
+	costPrecedence service.CostPrecedence
 }
 
 func (w *watcher) run(ctx context.Context, check service.Check) {
@@ -66,13 +66,13 @@ func (w *watcher) run(ctx context.Context, check service.Check) {
 func (w *watcher) act(actions []service.Action, s streak) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	standing, event := react(actions, s, w.base, w.standing)
+	costPrecedence, event := react(actions, s, w.base, w.costPrecedence)
 	if event {
 		w.reporter.Health(s.pass)
 	}
-	if standing != w.standing {
-		w.standing = standing
-		w.reporter.Update(standing)
+	if costPrecedence != w.costPrecedence {
+		w.costPrecedence = costPrecedence
+		w.reporter.Update(costPrecedence)
 	}
 }
 

@@ -24,8 +24,8 @@ type reports struct {
 	lines []string
 }
 
-func (r *reports) Update(s service.Standing) { r.add(s) }
-func (r *reports) Health(pass bool)          { r.add(pass) }
+func (r *reports) Update(s service.CostPrecedence) { r.add(s) }
+func (r *reports) Health(pass bool)                { r.add(pass) }
 func (r *reports) add(what any) {
 	r.lines = append(r.lines, fmt.Sprintf("%v %v", time.Since(r.start), what))
 }
@@ -58,7 +58,7 @@ func TestWatchReportsAnOutageAndItsEnd(t *testing.T) {
 	})
 }
 
-func TestChecksShareAStandingAndShutdownIsNoFailure(t *testing.T) {
+func TestChecksShareACostPrecedenceAndShutdownIsNoFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const check = `{"address":"db:1","interval":"10s","timeout":"2s","actions":[{"trigger":"fail","action":"increase cost 10"}]}`
 		got := watchFor(t, 11*time.Second, hang, check+","+check)

@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const (
@@ -72,14 +72,14 @@ func encode(document any) ([]byte, error) {
 // Load reads an identity file. The error matches fs.ErrNotExist only when that file is absent or empty.
 // An expired certificate loads, because a controller may allow it.
 func Load(path string) (*Identity, error) {
-	text, err := saved.ReadFile(path, MaxFileSize)
+	text, err := textfile.Read(path, MaxFileSize)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, absent(path, "does not exist")
 	case err != nil:
 		return nil, fault.New(fault.IdentityInvalid, "cannot read the identity: %w", err).
 			WithCheck("it must be a file that this user can read; enroll writes it with mode 0600, so both must run as one uid")
-	case saved.Value(text) == "":
+	case textfile.Value(text) == "":
 		return nil, absent(path, "is empty")
 	}
 	return parse(text, path, path)
@@ -110,7 +110,7 @@ func absent(path string, how absentError) error {
 
 func parse(text, origin, path string) (*Identity, error) {
 	var id *Identity
-	file, err := decode(saved.Value(text))
+	file, err := decode(textfile.Value(text))
 	if err == nil {
 		id, err = file.load(path)
 	}
@@ -167,7 +167,7 @@ func (f File) load(path string) (*Identity, error) {
 	if id.Certificate, err = f.ID.KeyPair(dir); err != nil {
 		return nil, err
 	}
-	if saved.Value(f.ID.CA) == "" {
+	if textfile.Value(f.ID.CA) == "" {
 		return id, nil
 	}
 	roots, err := ReadCertificates(f.ID.CA, dir)
@@ -181,7 +181,7 @@ func (f File) load(path string) (*Identity, error) {
 // ParseAPI checks a controller's URL, and gives it the client API's path if it has none.
 // The error reads as the rest of a sentence about the URL's source.
 func ParseAPI(text string) (*url.URL, error) {
-	if text = saved.Value(text); text == "" {
+	if text = textfile.Value(text); text == "" {
 		return nil, errors.New("is missing")
 	}
 	api, err := url.Parse(text)

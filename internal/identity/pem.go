@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const (
@@ -130,11 +130,11 @@ func Pool(certs []*x509.Certificate) *x509.CertPool {
 }
 
 func isInline(credential string) bool {
-	return strings.HasPrefix(saved.Value(credential), pemPrefix) || strings.Contains(credential, pemBegin)
+	return strings.HasPrefix(textfile.Value(credential), pemPrefix) || strings.Contains(credential, pemBegin)
 }
 
 func readBlocks(credential, dir string) ([]*pem.Block, error) {
-	text := strings.TrimPrefix(saved.Value(credential), pemPrefix)
+	text := strings.TrimPrefix(textfile.Value(credential), pemPrefix)
 	if !isInline(credential) {
 		var err error
 		if text, err = readReference(text, dir); err != nil {
@@ -144,7 +144,7 @@ func readBlocks(credential, dir string) ([]*pem.Block, error) {
 	// encoding/pem takes no indentation, which YAML leaves behind.
 	var plain []byte
 	for line := range strings.Lines(text) {
-		plain = append(append(plain, strings.TrimFunc(line, saved.IsBlank)...), '\n')
+		plain = append(append(plain, strings.TrimFunc(line, textfile.IsBlank)...), '\n')
 	}
 	var blocks []*pem.Block
 	for block, rest := pem.Decode(plain); block != nil; block, rest = pem.Decode(rest) {
@@ -180,7 +180,7 @@ func readReference(reference, dir string) (string, error) {
 	var text string
 	var err error
 	for _, place := range places {
-		if text, err = saved.ReadFile(place, MaxFileSize); !errors.Is(err, fs.ErrNotExist) {
+		if text, err = textfile.Read(place, MaxFileSize); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}

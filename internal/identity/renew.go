@@ -7,7 +7,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 // A renewal is Stage, the controller's switch to the new certificate, then Commit. Between the first and the last
@@ -26,7 +27,7 @@ func (id *Identity) Renewable() error {
 	if err != nil {
 		return err
 	}
-	return saved.Writable(id.Path, len(text)+ChainRoom)
+	return atomicfile.Writable(id.Path, len(text)+ChainRoom)
 }
 
 // reread returns the file as it is now, so that a renewal undoes no edit and replaces no other identity.
@@ -34,7 +35,7 @@ func (id *Identity) reread() (string, error) {
 	if id.Path == "" {
 		return "", errors.New("the identity was given as text, not as a file")
 	}
-	text, err := saved.ReadFile(id.Path, MaxFileSize)
+	text, err := textfile.Read(id.Path, MaxFileSize)
 	if err != nil {
 		return "", err
 	}
@@ -47,7 +48,7 @@ func (id *Identity) reread() (string, error) {
 	case !current.Certificate.Leaf.Equal(id.Certificate.Leaf):
 		return "", fmt.Errorf("%s has been given another certificate since it was loaded", id.Path)
 	}
-	return saved.Value(text), nil
+	return textfile.Value(text), nil
 }
 
 // Stage writes the identity with a new certificate and key beside its file, keeping all else that the file holds.
@@ -68,7 +69,7 @@ func (id *Identity) Stage(certPEM, keyPEM []byte) (*Identity, error) {
 	if renewed.ID() != id.ID() {
 		return nil, fmt.Errorf("the renewed certificate is for %q, not %q", renewed.ID(), id.ID())
 	}
-	if err := saved.WriteFile(id.stagedPath(), data); err != nil {
+	if err := atomicfile.Write(id.stagedPath(), data); err != nil {
 		return nil, err
 	}
 	renewed.staged = true
@@ -80,7 +81,7 @@ func (id *Identity) Staged() *Identity {
 	if id.Path == "" {
 		return nil
 	}
-	text, err := saved.ReadFile(id.stagedPath(), MaxFileSize)
+	text, err := textfile.Read(id.stagedPath(), MaxFileSize)
 	if err != nil {
 		return nil
 	}
@@ -97,7 +98,7 @@ func (id *Identity) Commit() error {
 	if !id.staged {
 		return errors.New("the identity is not a staged renewal")
 	}
-	if err := saved.Rename(id.stagedPath(), saved.Target(id.Path)); err != nil {
+	if err := atomicfile.Rename(id.stagedPath(), atomicfile.Target(id.Path)); err != nil {
 		return err
 	}
 	id.staged = false
@@ -112,7 +113,7 @@ func (id *Identity) Discard() {
 	}
 }
 
-func (id *Identity) stagedPath() string { return saved.Target(id.Path) + stagedSuffix }
+func (id *Identity) stagedPath() string { return atomicfile.Target(id.Path) + stagedSuffix }
 
 // object is a JSON object whose unknown members pass through.
 type object map[string]json.RawMessage

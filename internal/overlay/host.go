@@ -22,7 +22,7 @@ const establishTimeout = time.Minute
 // Terminator is a host config that is being kept bound. It is an alias, so that a consumer can declare its own.
 type Terminator = interface {
 	// Update changes cost and precedence, on the routers of now and of later.
-	Update(service.Standing)
+	Update(service.CostPrecedence)
 	// Health sends a health event.
 	Health(pass bool)
 	// Close unbinds. Accepted circuits go on.
@@ -39,17 +39,17 @@ type terminator struct {
 	cancel   context.CancelFunc
 	done     chan struct{}
 
-	mu       sync.Mutex // guards the rest; only run's goroutine changes bound
-	standing service.Standing
-	bound    map[*tie]*binding
-	problem  *status.Problem
+	mu             sync.Mutex // guards the rest; only run's goroutine changes bound
+	costPrecedence service.CostPrecedence
+	bound          map[*tie]*binding
+	problem        *status.Problem
 }
 
 type binding struct {
 	*link.Binding
-	ticket   *ticket
-	since    time.Time
-	standing service.Standing // the last that the router was told
+	ticket         *ticket
+	since          time.Time
+	costPrecedence service.CostPrecedence // the last that the router was told
 }
 
 // Host binds host on up to host.MaxRouters routers, and binds again whenever a binding is lost. serve gets each dial
@@ -57,7 +57,7 @@ type binding struct {
 func (n *Network) Host(svc *service.Service, host service.Host, serve func(relay.Call)) Terminator {
 	ctx, cancel := context.WithCancel(context.Background())
 	t := &terminator{
-		network: n, service: svc, host: host, serve: serve, listener: link.NewListener(svc.Encrypted), standing: host.Standing,
+		network: n, service: svc, host: host, serve: serve, listener: link.NewListener(svc.Encrypted), costPrecedence: host.CostPrecedence,
 		wake: make(chan struct{}, 1), cancel: cancel, done: make(chan struct{}), bound: map[*tie]*binding{},
 	}
 	n.mu.Lock()
@@ -71,21 +71,21 @@ func (n *Network) Host(svc *service.Service, host service.Host, serve func(relay
 	return t
 }
 
-func (t *terminator) Update(standing service.Standing) {
+func (t *terminator) Update(costPrecedence service.CostPrecedence) {
 	t.mu.Lock()
-	t.standing = standing
+	t.costPrecedence = costPrecedence
 	t.mu.Unlock()
 	signal(t.wake)
 }
 
-// sendStanding brings the bindings up to date. A router ignores an update for one that is not established yet.
-func (t *terminator) sendStanding() {
+// sendCostPrecedence brings the bindings up to date. A router ignores an update for one that is not established yet.
+func (t *terminator) sendCostPrecedence() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, b := range t.bound {
-		if b.standing != t.standing && b.Established() {
-			b.standing = t.standing
-			b.Update(b.standing.Cost, edge.Precedence(b.standing.Precedence))
+		if b.costPrecedence != t.costPrecedence && b.Established() {
+			b.costPrecedence = t.costPrecedence
+			b.Update(b.costPrecedence.Cost, edge.Precedence(b.costPrecedence.Precedence))
 		}
 	}
 }
@@ -115,7 +115,7 @@ func (t *terminator) run(ctx context.Context) {
 		changed := t.network.changed
 		t.network.mu.Unlock()
 
-		t.sendStanding()
+		t.sendCostPrecedence()
 		settled, err := t.reconcile(ctx)
 		if ctx.Err() == nil {
 			t.note(err)
@@ -197,11 +197,11 @@ func (t *terminator) bind(ctx context.Context, via path, ticket *ticket) error {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
 	t.mu.Lock()
-	standing := t.standing
+	costPrecedence := t.costPrecedence
 	t.mu.Unlock()
 	bound, err := via.Bind(ctx, link.BindOptions{
 		Token: ticket.Token, Listener: t.listener, Instance: t.host.Instance,
-		Cost: standing.Cost, Precedence: edge.Precedence(standing.Precedence),
+		Cost: costPrecedence.Cost, Precedence: edge.Precedence(costPrecedence.Precedence),
 		Serve: t.serve, Changed: func() { signal(t.wake) },
 	})
 	if refusal, ok := errors.AsType[link.Refusal](err); ok {
@@ -213,7 +213,7 @@ func (t *terminator) bind(ctx context.Context, via path, ticket *ticket) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.bound[via.tie] = &binding{Binding: bound, ticket: ticket, since: time.Now(), standing: standing}
+	t.bound[via.tie] = &binding{Binding: bound, ticket: ticket, since: time.Now(), costPrecedence: costPrecedence}
 	return nil
 }
 

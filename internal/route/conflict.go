@@ -17,7 +17,7 @@ const maxConflicts = 100
 // Conflict is a pair of services that match some flows equally closely, so that only their names decide.
 type Conflict struct {
 	Winner, Loser string
-	// Address, Protocol and Ports give one place where they tie.
+	// Address, Protocol and Ports give one place where they conflict.
 	Address  string
 	Protocol service.Protocol
 	Ports    service.PortRange
@@ -28,8 +28,8 @@ func (c Conflict) String() string {
 		service.Quote(c.Winner), service.Quote(c.Loser), c.Address, c.Protocol, c.Ports)
 }
 
-// Conflicts returns up to 100 ties, in an order that depends only on the services. A pair is listed once, and of n
-// services with the same config, n-1 pairs are. A tie counts even where a closer match hides it.
+// Conflicts returns up to 100 conflicts, in an order that depends only on the services. A pair is listed once, and of n
+// services with the same config, n-1 pairs are. A conflict counts even where a closer match hides it.
 func (t *Table) Conflicts() []Conflict {
 	var conflicts []Conflict
 	visited, listed := map[*group]bool{}, map[[2]rank]bool{}
@@ -38,7 +38,7 @@ func (t *Table) Conflicts() []Conflict {
 			continue
 		}
 		visited[g] = true
-		for a, b := range g.ties(t.services) {
+		for a, b := range g.conflicts(t.services) {
 			pair := [2]rank{min(a.rank, b.rank), max(a.rank, b.rank)}
 			if listed[pair] {
 				continue
@@ -75,8 +75,8 @@ func (t *Table) addresses() iter.Seq2[string, *group] {
 	}
 }
 
-// ties pairs each offer with a rival in its own lane and in each lane whose sources include its own.
-func (g *group) ties(services []*service.Service) iter.Seq2[span, span] {
+// conflicts pairs each offer with a rival in its own lane and in each lane whose sources include its own.
+func (g *group) conflicts(services []*service.Service) iter.Seq2[span, span] {
 	return func(yield func(span, span) bool) {
 		all := offers(g.members, services)
 		slices.SortFunc(all, func(a, b span) int {

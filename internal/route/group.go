@@ -8,7 +8,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// rank is a service's index in Table.services. The lower one wins a tie.
+// rank is a service's index in Table.services. The lower one wins a conflict.
 type rank int32
 
 // group chooses among the services that share an address.

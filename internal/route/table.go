@@ -14,7 +14,7 @@ import (
 
 // Table is immutable, so any goroutine may use it.
 type Table struct {
-	// services is in the order that breaks ties. An index into it is a service's rank.
+	// services is in the order that decides conflicts. An index into it is a service's rank.
 	services []*service.Service
 	names    map[string]*group
 	// wildcards is keyed by what follows the star.

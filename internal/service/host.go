@@ -35,7 +35,7 @@ type Host struct {
 
 	// Instance is the id by which a dialer selects this terminator, or empty.
 	Instance       string
-	Standing       Standing
+	CostPrecedence CostPrecedence
 	MaxRouters     int
 	ConnectTimeout time.Duration
 	Checks         []Check
@@ -195,7 +195,7 @@ func (h *Host) setProxy(config *proxyConfig) (err error) {
 
 func (h *Host) setListenOptions(o listenOptions, serviceID string, id Identity) (err error) {
 	h.MaxRouters = cmp.Or(max(o.MaxConnections, 0), defaultMaxRouters)
-	if h.Standing, err = o.standing(serviceID, id); err != nil {
+	if h.CostPrecedence, err = o.costPrecedence(serviceID, id); err != nil {
 		return inField("listenOptions.precedence", err)
 	}
 	timeout, err := parseDuration(o.Timeout)

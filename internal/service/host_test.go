@@ -28,7 +28,7 @@ func TestEveryHostField(t *testing.T) {
 		AllowedSources:   []netip.Prefix{p("192.0.2.7/32")},
 		HTTPProxy:        "proxy:3128",
 		Instance:         "pod19.$dst_ip",
-		Standing:         Standing{7, PrecedenceRequired},
+		CostPrecedence:   CostPrecedence{7, PrecedenceRequired},
 		MaxRouters:       2,
 		ConnectTimeout:   1500 * time.Millisecond,
 		Checks: []Check{
@@ -133,7 +133,7 @@ func TestActionsParse(t *testing.T) {
 	}
 }
 
-func TestStandingComesFromTheStrongestSource(t *testing.T) {
+func TestCostPrecedenceComesFromTheStrongestSource(t *testing.T) {
 	defaults := Identity{DefaultCost: new(uint16(5)), DefaultPrecedence: PrecedenceRequired}
 	perService := defaults
 	perService.Costs, perService.Precedences = map[string]uint16{"id1": 0}, map[string]Precedence{"id1": PrecedenceDefault}
@@ -141,16 +141,16 @@ func TestStandingComesFromTheStrongestSource(t *testing.T) {
 	for _, c := range []struct {
 		id      Identity
 		options string
-		want    Standing
+		want    CostPrecedence
 	}{
-		{otherService, `{}`, Standing{}},
-		{defaults, `{}`, Standing{5, PrecedenceRequired}},
-		{defaults, `{"cost":0,"precedence":"default"}`, Standing{}},
-		{Identity{DefaultCost: new(uint16(0))}, `{"cost":9,"precedence":"failed"}`, Standing{9, PrecedenceFailed}},
-		{perService, `{"cost":9,"precedence":"failed"}`, Standing{}},
+		{otherService, `{}`, CostPrecedence{}},
+		{defaults, `{}`, CostPrecedence{5, PrecedenceRequired}},
+		{defaults, `{"cost":0,"precedence":"default"}`, CostPrecedence{}},
+		{Identity{DefaultCost: new(uint16(0))}, `{"cost":9,"precedence":"failed"}`, CostPrecedence{9, PrecedenceFailed}},
+		{perService, `{"cost":9,"precedence":"failed"}`, CostPrecedence{}},
 	} {
 		s := Parse(raw(false, true, hostV1, with(goodHost, `"listenOptions":`+c.options)), c.id)
-		if got := s.Hosts[0].Standing; got != c.want {
+		if got := s.Hosts[0].CostPrecedence; got != c.want {
 			t.Errorf("%+v with %s: got %v, want %v", c.id, c.options, got, c.want)
 		}
 	}

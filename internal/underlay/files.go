@@ -12,7 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const (
@@ -35,7 +35,7 @@ type ResolvConf struct {
 // ReadResolvConf reads a resolv.conf, passing over lines that it does not understand, as libc does.
 // The error matches fs.ErrNotExist for an absent file.
 func ReadResolvConf(path string) (ResolvConf, error) {
-	text, err := saved.ReadFile(path, maxResolvConfSize)
+	text, err := textfile.Read(path, maxResolvConfSize)
 	if err != nil {
 		return parseResolvConf(""), fault.New(fault.BadConfig, "cannot read resolv.conf: %w", err)
 	}
@@ -74,7 +74,7 @@ func parseResolvConf(text string) ResolvConf {
 
 // readHosts returns the addresses that a hosts file has for name.
 func readHosts(path, name string) ([]netip.Addr, error) {
-	text, err := saved.ReadFile(path, maxHostsSize)
+	text, err := textfile.Read(path, maxHostsSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.BadConfig, "cannot read the hosts file: %w", err)
 	}
@@ -97,7 +97,7 @@ func parseHosts(text, name string) []netip.Addr {
 
 // entries yields the first and the other words of each line that has at least two, without comments and quotes.
 func entries(text string) iter.Seq2[string, []string] {
-	separates := func(r rune) bool { return r == '"' || r == '\'' || saved.IsBlank(r) }
+	separates := func(r rune) bool { return r == '"' || r == '\'' || textfile.IsBlank(r) }
 	return func(yield func(string, []string) bool) {
 		for line := range strings.Lines(text) {
 			if comment := strings.IndexAny(line, "#;"); comment >= 0 {

@@ -1,24 +1,17 @@
 package underlay
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/base64"
-	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"net/url"
 	"strconv"
 
 	"golang.org/x/net/proxy"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect"
 )
-
-// maxProxyReply bounds the head of a proxy's reply, which is usually one line.
-const maxProxyReply = 64 << 10
 
 // proxyFor returns the proxy for a hop, or nil. Errors never quote its URL, which may hold a password.
 func (d *Dialer) proxyFor(hop Hop) (*url.URL, error) {
@@ -50,10 +43,10 @@ func throughProxy(ctx context.Context, socket net.Conn, server *url.URL, target 
 	stop := context.AfterFunc(ctx, func() { closeConn(socket) })
 	switch server.Scheme {
 	case "http":
-		conn, err = socket, httpConnect(socket, server.User, target)
+		conn, err = socket, httpconnect.Request(ctx, socket, server.User, target)
 	case "https":
 		conn = tls.Client(socket, &tls.Config{ServerName: server.Hostname()})
-		err = httpConnect(conn, server.User, target)
+		err = httpconnect.Request(ctx, conn, server.User, target)
 	default:
 		var socks proxy.Dialer
 		if socks, err = proxy.FromURL(server, connected{socket}); err == nil {
@@ -70,23 +63,3 @@ func throughProxy(ctx context.Context, socket net.Conn, server *url.URL, target 
 type connected struct{ conn net.Conn }
 
 func (c connected) Dial(_, _ string) (net.Conn, error) { return c.conn, nil }
-
-func httpConnect(conn net.Conn, user *url.Userinfo, target string) error {
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
-	if user != nil {
-		password, _ := user.Password()
-		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
-	}
-	if err := request.Write(conn); err != nil {
-		return err
-	}
-	// The buffer can swallow nothing of the server's, because in TLS the client speaks first.
-	reply, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyReply)), request) //nolint:bodyclose // the body is the tunnel
-	if err != nil {
-		return err
-	}
-	if reply.StatusCode/100 != 2 {
-		return fmt.Errorf("answered %d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
-	}
-	return nil
-}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/saved"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const (
@@ -37,8 +37,8 @@ func (u Upstream) String() string {
 // ParseUpstreams reads a list, separated by commas or spaces, of ip or ip:port, each with an optional udp:// or tcp://.
 func ParseUpstreams(text, setting string) ([]Upstream, error) {
 	var list []Upstream
-	separates := func(r rune) bool { return strings.ContainsRune(`,;"'`, r) || saved.IsBlank(r) }
-	for _, word := range strings.FieldsFunc(saved.Value(text), separates) {
+	separates := func(r rune) bool { return strings.ContainsRune(`,;"'`, r) || textfile.IsBlank(r) }
+	for _, word := range strings.FieldsFunc(textfile.Value(text), separates) {
 		upstream, ok := parseUpstream(word)
 		if !ok {
 			return nil, fault.New(fault.BadConfig, "%s: %.80q is not the address of a DNS server", setting, word).

@@ -1,5 +1,5 @@
-// Package saved reads input as people save it, and saves files so that a crash leaves the old or the new one whole.
-package saved
+// Package textfile reads files and values as people save them: in any common encoding, quoted or padded.
+package textfile
 
 import (
 	"bytes"

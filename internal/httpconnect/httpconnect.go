@@ -1,52 +1,51 @@
-package host
+// Package httpconnect asks an HTTP proxy for a tunnel.
+package httpconnect
 
 import (
 	"bufio"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/textproto"
+	"net/url"
 	"strconv"
 	"strings"
-
-	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// maxProxyReply is far above any real reply to CONNECT, and bounds what a broken proxy can make us hold.
-const maxProxyReply = 16 << 10
+// MaxReply is far above any real reply to CONNECT, and bounds what a broken proxy can make us hold.
+const MaxReply = 16 << 10
 
-// dialThrough returns a connection to proxy on which the next byte is the backend's first.
-func dialThrough(ctx context.Context, d Dialer, proxy string, to target) (net.Conn, error) {
-	conn, err := d.DialFrom(ctx, service.TCP.String(), proxy, to.source)
-	if err != nil {
-		return nil, err
-	}
+// Request asks the proxy on conn for a tunnel to address, as user unless that is nil. On success, the next byte on conn
+// is the first from address. The caller closes conn after an error.
+func Request(ctx context.Context, conn net.Conn, user *url.Userinfo, address string) error {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err = requestTunnel(conn, to.address)
+	err := request(conn, user, address)
 	if !stop() {
-		err = ctx.Err()
+		return ctx.Err()
 	}
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return conn, nil
+	return err
 }
 
-func requestTunnel(conn net.Conn, address string) error {
-	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address); err != nil {
+func request(conn net.Conn, user *url.Userinfo, address string) error {
+	authorization := ""
+	if user != nil {
+		password, _ := user.Password()
+		authorization = "Proxy-Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)) + "\r\n"
+	}
+	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", address, authorization); err != nil {
 		return err
 	}
-	limited := &io.LimitedReader{R: byteAtATime{conn}, N: maxProxyReply}
+	limited := &io.LimitedReader{R: byteAtATime{conn}, N: MaxReply}
 	reply := textproto.NewReader(bufio.NewReader(limited))
 	for {
 		status, err := readStatus(reply)
 		switch {
 		case limited.N == 0:
-			return fmt.Errorf("its reply to CONNECT is longer than %d KiB", maxProxyReply>>10)
+			return fmt.Errorf("its reply to CONNECT is longer than %d KiB", MaxReply>>10)
 		case errors.Is(err, io.EOF):
 			return errors.New("closed before the end of its reply to CONNECT")
 		case err != nil:

@@ -35,16 +35,16 @@ func (p Precedence) String() string {
 	return "default"
 }
 
-// Standing is how a terminator competes with the others of its service.
-type Standing struct {
+// CostPrecedence is how a terminator competes with the others of its service.
+type CostPrecedence struct {
 	Cost       uint16
 	Precedence Precedence
 }
 
-// standing takes, from weakest to strongest, the identity's default, the config, and the identity's value for this
+// costPrecedence takes, from weakest to strongest, the identity's default, the config, and the identity's value for this
 // service. The controller reports an unset default as cost 0 and precedence "default", so a default never wins.
-func (o listenOptions) standing(serviceID string, id Identity) (Standing, error) {
-	s := Standing{Precedence: id.DefaultPrecedence}
+func (o listenOptions) costPrecedence(serviceID string, id Identity) (CostPrecedence, error) {
+	s := CostPrecedence{Precedence: id.DefaultPrecedence}
 	if id.DefaultCost != nil {
 		s.Cost = *id.DefaultCost
 	}

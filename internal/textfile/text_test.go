@@ -1,4 +1,4 @@
-package saved
+package textfile
 
 import (
 	"encoding/binary"

@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/throttle"
 )
 
 func TestOneKindOfFailureHidesNoOtherFromTheLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLedger(1)
+		l := newFlowTable(1)
 		f := &flow{}
 		if err := l.admit(f); err != nil {
 			t.Fatal(err)
@@ -30,7 +31,7 @@ func TestOneKindOfFailureHidesNoOtherFromTheLog(t *testing.T) {
 		for _, step := range []struct {
 			pause time.Duration
 			want  bool
-		}{{0, true}, {logEvery - time.Millisecond, false}, {time.Millisecond, true}} {
+		}{{0, true}, {throttle.Interval - time.Millisecond, false}, {time.Millisecond, true}} {
 			time.Sleep(step.pause)
 			for _, event := range events {
 				if got := event.logged(); got != step.want {

@@ -17,8 +17,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
-// awaitStandings waits until a service's terminators are those given, each as "INSTANCE COST PRECEDENCE", in order.
-func awaitStandings(t *testing.T, c *harness.Cluster, service string, want ...string) {
+// awaitCostPrecedence waits until a service's terminators are those given, each as "INSTANCE COST PRECEDENCE", in order.
+func awaitCostPrecedence(t *testing.T, c *harness.Cluster, service string, want ...string) {
 	t.Helper()
 	harness.Eventually(t, fmt.Sprintf("the terminators %q of %s", want, service), func() error {
 		var got []string
@@ -49,15 +49,15 @@ func TestListenOptionsReachTheTerminator(t *testing.T) {
 			with("own-name", `"bindUsingEdgeIdentity":true`),
 			hostedAs("impatient", "host.v1", withFields(behindProxy(t, host, neverReply), `"listenOptions":{"connectTimeout":"200ms","connectTimeoutSeconds":60}`)))
 
-		awaitStandings(t, c, "defaults", " 7 required")
-		awaitStandings(t, c, "ranked", " 300 failed")
-		awaitStandings(t, c, "templated", "host.eu 7 required")
-		awaitStandings(t, c, "own-name", "host 7 required")
+		awaitCostPrecedence(t, c, "defaults", " 7 required")
+		awaitCostPrecedence(t, c, "ranked", " 300 failed")
+		awaitCostPrecedence(t, c, "templated", "host.eu 7 required")
+		awaitCostPrecedence(t, c, "own-name", "host 7 required")
 		expectTurnedAway(t, pod, "impatient.ziti:80")
 		expectHostError(t, host, "impatient", "no answer within 200ms")
 
 		c.PutServices(t, with("ranked", `"cost":5,"precedence":"default"`))
-		awaitStandings(t, c, "ranked", " 5 default")
+		awaitCostPrecedence(t, c, "ranked", " 5 default")
 	})
 }
 
@@ -68,9 +68,9 @@ func TestMaxConnectionsIsTheNumberOfRoutersBound(t *testing.T) {
 		c.PutServices(t, hostedAs("unset", "host.v1", backend), hostedAs("one", "host.v1", withFields(backend, `"listenOptions":{"maxConnections":1}`)),
 			hostedAs("all", "host.v1", withFields(backend, `"listenOptions":{"maxConnections":9}`)))
 		host.Up(t)
-		awaitStandings(t, c, "all", slices.Repeat([]string{" 0 default"}, 4)...)
-		awaitStandings(t, c, "unset", slices.Repeat([]string{" 0 default"}, 3)...)
-		awaitStandings(t, c, "one", " 0 default")
+		awaitCostPrecedence(t, c, "all", slices.Repeat([]string{" 0 default"}, 4)...)
+		awaitCostPrecedence(t, c, "unset", slices.Repeat([]string{" 0 default"}, 3)...)
+		awaitCostPrecedence(t, c, "one", " 0 default")
 	})
 }
 
@@ -84,9 +84,9 @@ func TestPortCheckFailsOverAndBack(t *testing.T) {
 				{"trigger":"fail","consecutiveEvents":2,"action":"mark unhealthy"},{"trigger":"pass","duration":"400ms","action":"mark healthy"}]}]`)
 		standby := withFields(harness.Host("tcp", host.Serve(t, harness.AnyPort, harness.Reply("standby"))), `"listenOptions":{"cost":1}`)
 		pod := hostAndDial(t, c, host, hostedAs("pair", "host.v2", terminatorList(primary, standby)))
-		expectServedBy := func(backend, primaryStanding string) {
+		expectServedBy := func(backend, primaryRank string) {
 			t.Helper()
-			awaitStandings(t, c, "pair", primaryStanding, " 1 default")
+			awaitCostPrecedence(t, c, "pair", primaryRank, " 1 default")
 			pod.AwaitAnswer(t, "pair.ziti:80", backend)
 		}
 
@@ -118,12 +118,12 @@ func TestHTTPCheckMovesTheCostAndSendsEvents(t *testing.T) {
 				{"trigger":"fail","action":"increase cost 40000"},{"trigger":"pass","action":"decrease cost 40000"},{"trigger":"change","action":"send event"}]}]`, backend))))
 		host.Up(t)
 
-		awaitStandings(t, c, "checked", " 10 default")
+		awaitCostPrecedence(t, c, "checked", " 10 default")
 		for _, unhealthy := range []string{"200 OK\r\n\r\nall is well", "202 Accepted\r\n\r\nout of order"} {
 			reply.Store(unhealthy)
-			awaitStandings(t, c, "checked", " 65535 default")
+			awaitCostPrecedence(t, c, "checked", " 65535 default")
 			reply.Store(healthy)
-			awaitStandings(t, c, "checked", " 10 default")
+			awaitCostPrecedence(t, c, "checked", " 10 default")
 		}
 		if terminator := c.Terminators(t, "checked")[0]; !harness.Real() && (terminator.ChecksFailed != 2 || terminator.ChecksPassed < 2) {
 			t.Errorf("the events of two outages: %+v", terminator)

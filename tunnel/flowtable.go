@@ -11,6 +11,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/throttle"
 )
 
 // quietUDP is the silence after which a UDP flow, which has no end of its own, no longer holds up a drain.
@@ -41,8 +42,8 @@ type account struct {
 	traffic   status.Traffic // without the bytes, which meter has
 	meter     relay.Meter
 	lastError *status.Problem
-	failures  throttle[fault.Reason]
-	breaks    throttle[fault.Reason]
+	failures  throttle.Log[fault.Reason]
+	breaks    throttle.Log[fault.Reason]
 }
 
 func (a *account) snapshot() status.Traffic {
@@ -52,8 +53,8 @@ func (a *account) snapshot() status.Traffic {
 	return traffic
 }
 
-// ledger knows the open flows and counts all of them.
-type ledger struct {
+// flowTable knows the open flows and counts all of them.
+type flowTable struct {
 	limit int
 	ended chan struct{} // a flow has; for the one goroutine that drains
 
@@ -63,78 +64,78 @@ type ledger struct {
 	streams  int // the open flows that are not UDP
 	accounts map[service.Key]*account
 	total    account
-	limited  throttle[string]
+	limited  throttle.Log[string]
 }
 
-func newLedger(limit int) *ledger {
-	return &ledger{limit: limit, ended: make(chan struct{}, 1), open: map[*flow]struct{}{}, accounts: map[service.Key]*account{}}
+func newFlowTable(limit int) *flowTable {
+	return &flowTable{limit: limit, ended: make(chan struct{}, 1), open: map[*flow]struct{}{}, accounts: map[service.Key]*account{}}
 }
 
 // accountOf returns the account of svc; that of nil takes the flows that no service claims. The caller holds mu.
-func (l *ledger) accountOf(svc *service.Service) *account {
+func (t *flowTable) accountOf(svc *service.Service) *account {
 	var key service.Key
 	if svc != nil {
 		key = svc.Key
 	}
-	if l.accounts[key] == nil {
-		l.accounts[key] = &account{meter: relay.Meter{Parent: &l.total.meter}}
+	if t.accounts[key] == nil {
+		t.accounts[key] = &account{meter: relay.Meter{Parent: &t.total.meter}}
 	}
-	return l.accounts[key]
+	return t.accounts[key]
 }
 
 // admit enters f, which the caller must then release.
-func (l *ledger) admit(f *flow) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed != nil {
-		return l.closed
+func (t *flowTable) admit(f *flow) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed != nil {
+		return t.closed
 	}
-	if len(l.open) >= l.limit {
-		return fault.New(fault.LimitReached, "%d flows are open, which is the limit", l.limit).WithCheck("--max-flows")
+	if len(t.open) >= t.limit {
+		return fault.New(fault.LimitReached, "%d flows are open, which is the limit", t.limit).WithCheck("--max-flows")
 	}
 	f.ctx, f.cancel = context.WithCancelCause(context.Background())
-	f.account, f.since = l.accountOf(f.service), time.Now()
+	f.account, f.since = t.accountOf(f.service), time.Now()
 	f.meter.Parent = &f.account.meter
-	l.open[f] = struct{}{}
-	l.count(f, 1)
+	t.open[f] = struct{}{}
+	t.count(f, 1)
 	return nil
 }
 
-func (l *ledger) count(f *flow, n int) {
+func (t *flowTable) count(f *flow, n int) {
 	f.account.traffic.Open += n
-	l.total.traffic.Open += n
+	t.total.traffic.Open += n
 	if f.protocol != service.UDP {
-		l.streams += n
+		t.streams += n
 	}
 }
 
 // reached records where a hosted flow went.
-func (l *ledger) reached(f *flow, protocol service.Protocol, to string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.count(f, -1)
+func (t *flowTable) reached(f *flow, protocol service.Protocol, to string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.count(f, -1)
 	f.protocol, f.to = protocol, to
-	l.count(f, 1)
+	t.count(f, 1)
 }
 
-func (l *ledger) release(f *flow) {
+func (t *flowTable) release(f *flow) {
 	f.cancel(nil)
-	l.mu.Lock()
-	delete(l.open, f)
-	l.count(f, -1)
-	l.mu.Unlock()
+	t.mu.Lock()
+	delete(t.open, f)
+	t.count(f, -1)
+	t.mu.Unlock()
 	select {
-	case l.ended <- struct{}{}:
+	case t.ended <- struct{}{}:
 	default:
 	}
 }
 
 // dialed counts a dial of svc, and reports whether its failure, if any, should be logged.
-func (l *ledger) dialed(svc *service.Service, failure *fault.Error) (log bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	a := l.accountOf(svc)
-	for _, traffic := range []*status.Traffic{&a.traffic, &l.total.traffic} {
+func (t *flowTable) dialed(svc *service.Service, failure *fault.Error) (log bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := t.accountOf(svc)
+	for _, traffic := range []*status.Traffic{&a.traffic, &t.total.traffic} {
 		traffic.Dials++
 		if failure != nil {
 			if traffic.Failures == nil {
@@ -147,42 +148,42 @@ func (l *ledger) dialed(svc *service.Service, failure *fault.Error) (log bool) {
 		return false
 	}
 	a.lastError = status.Note(nil, failure)
-	return a.failures.due(failure.Reason)
+	return a.failures.Due(failure.Reason)
 }
 
 // aborted counts a flow that the overlay or the sidecar broke off, and reports whether to log it.
-func (l *ledger) aborted(f *flow, why fault.Reason) (log bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (t *flowTable) aborted(f *flow, why fault.Reason) (log bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	f.account.traffic.Aborted++
-	l.total.traffic.Aborted++
-	return f.account.breaks.due(why)
+	t.total.traffic.Aborted++
+	return f.account.breaks.Due(why)
 }
 
 // hitLimit reports whether to log that the limit on what was reached.
-func (l *ledger) hitLimit(what string) (log bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.limited.due(what)
+func (t *flowTable) hitLimit(what string) (log bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.limited.Due(what)
 }
 
 // revoke resets the flows that the identity has lost the right to, and forgets the services that are gone.
-func (l *ledger) revoke(current map[service.Key]*service.Service) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for f := range l.open {
+func (t *flowTable) revoke(current map[service.Key]*service.Service) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for f := range t.open {
 		f.check(current)
 	}
-	maps.DeleteFunc(l.accounts, func(key service.Key, _ *account) bool { return key != service.Key{} && current[key] == nil })
+	maps.DeleteFunc(t.accounts, func(key service.Key, _ *account) bool { return key != service.Key{} && current[key] == nil })
 }
 
 // drain waits, for up to limit, until no stream is open and the datagrams have stopped.
-func (l *ledger) drain(limit time.Duration) {
+func (t *flowTable) drain(limit time.Duration) {
 	deadline := time.After(limit)
 	for {
-		l.mu.Lock()
-		streams, before := l.streams, l.total.snapshot()
-		l.mu.Unlock()
+		t.mu.Lock()
+		streams, before := t.streams, t.total.snapshot()
+		t.mu.Unlock()
 		if before.Open == 0 {
 			return
 		}
@@ -193,9 +194,9 @@ func (l *ledger) drain(limit time.Duration) {
 		select {
 		case <-deadline:
 			return
-		case <-l.ended:
+		case <-t.ended:
 		case <-quiet:
-			if after := l.totals(); after.Sent == before.Sent && after.Received == before.Received && after.Dials == before.Dials {
+			if after := t.totals(); after.Sent == before.Sent && after.Received == before.Received && after.Dials == before.Dials {
 				return
 			}
 		}
@@ -203,43 +204,43 @@ func (l *ledger) drain(limit time.Duration) {
 }
 
 // shut refuses new flows, resets the open ones and waits for them to end.
-func (l *ledger) shut(why error) {
-	l.mu.Lock()
-	l.closed = why
-	for f := range l.open {
+func (t *flowTable) shut(why error) {
+	t.mu.Lock()
+	t.closed = why
+	for f := range t.open {
 		f.cancel(why)
 	}
-	l.mu.Unlock()
-	for l.totals().Open > 0 {
-		<-l.ended
+	t.mu.Unlock()
+	for t.totals().Open > 0 {
+		<-t.ended
 	}
 }
 
-func (l *ledger) totals() status.Traffic {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.total.snapshot()
+func (t *flowTable) totals() status.Traffic {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.total.snapshot()
 }
 
-func (l *ledger) trafficOf(key service.Key) (status.Traffic, *status.Problem) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if a := l.accounts[key]; a != nil {
+func (t *flowTable) trafficOf(key service.Key) (status.Traffic, *status.Problem) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a := t.accounts[key]; a != nil {
 		return a.snapshot(), a.lastError
 	}
 	return status.Traffic{}, nil
 }
 
-func (l *ledger) connections() []status.Connection {
-	l.mu.Lock()
-	list := make([]status.Connection, 0, len(l.open))
-	for f := range l.open {
+func (t *flowTable) connections() []status.Connection {
+	t.mu.Lock()
+	list := make([]status.Connection, 0, len(t.open))
+	for f := range t.open {
 		list = append(list, status.Connection{
 			Service: f.service.Name, Protocol: f.protocol.String(), Hosted: f.hosted, From: f.from, To: f.to,
 			Since: f.since, Sent: f.meter.Sent.Load(), Received: f.meter.Received.Load(),
 		})
 	}
-	l.mu.Unlock()
+	t.mu.Unlock()
 	slices.SortFunc(list, func(a, b status.Connection) int { return a.Since.Compare(b.Since) })
 	return list
 }

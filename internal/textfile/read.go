@@ -1,4 +1,4 @@
-package saved
+package textfile
 
 import (
 	"fmt"
@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// ReadFile returns the Text of a regular file of at most limit bytes. The null device counts as an empty file.
-func ReadFile(path string, limit int64) (string, error) {
+// Read returns the Text of a regular file of at most limit bytes. The null device counts as an empty file.
+func Read(path string, limit int64) (string, error) {
 	if path == os.DevNull {
 		return "", nil
 	}

@@ -13,32 +13,32 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// target is where a dial leads. It is written from the values that were checked, never from the dialer's own text.
-type target struct {
+// backend is where a dial leads. It is written from the values that were checked, never from the dialer's own text.
+type backend struct {
 	protocol service.Protocol
 	address  string
 	source   netip.AddrPort
 }
 
-func choose(h service.Host, appData []byte) (target, error) {
+func choose(h service.Host, appData []byte) (backend, error) {
 	data, err := service.ParseAppData(appData)
 	if err != nil {
-		return target{}, err
+		return backend{}, err
 	}
 	if data.ConnType != "" && data.ConnType != "data" {
-		return target{}, fmt.Errorf("connType %s is not a flow", service.Quote(data.ConnType))
+		return backend{}, fmt.Errorf("connType %s is not a flow", service.Quote(data.ConnType))
 	}
 	protocol, errProtocol := chooseProtocol(h, data.DstProtocol)
 	address, errAddress := chooseAddress(h, data)
 	port, errPort := choosePort(h, data.DstPort)
 	source, errSource := chooseSource(h, data.SourceAddr)
 	if err := cmp.Or(errProtocol, errAddress, errPort, errSource); err != nil {
-		return target{}, err
+		return backend{}, err
 	}
 	if h.HTTPProxy != "" && protocol != service.TCP {
-		return target{}, fmt.Errorf("an HTTP proxy cannot carry %s", protocol)
+		return backend{}, fmt.Errorf("an HTTP proxy cannot carry %s", protocol)
 	}
-	return target{protocol, net.JoinHostPort(address, strconv.Itoa(int(port))), source}, nil
+	return backend{protocol, net.JoinHostPort(address, strconv.Itoa(int(port))), source}, nil
 }
 
 func chooseProtocol(h service.Host, text string) (service.Protocol, error) {

@@ -1,12 +1,9 @@
-package saved
+package atomicfile
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -38,30 +35,13 @@ func wantEntries(t *testing.T, dir string, want int) {
 	}
 }
 
-func TestReadFileSaysWhatIsWrong(t *testing.T) {
-	dir := t.TempDir()
-	file, pipe := filepath.Join(dir, "file"), filepath.Join(dir, "pipe")
-	must(t, os.WriteFile(file, []byte("abc\r\n"), 0o600))
-	must(t, syscall.Mkfifo(pipe, 0o600))
-	if text, err := ReadFile(file, 5); text != "abc\n" || err != nil {
-		t.Errorf("at the limit: %q, %v", text, err)
-	}
-	for path, words := range map[string]string{file: "limit of 4 bytes", pipe: "is a pipe", dir: "is a directory"} {
-		_, err := ReadFile(path, 4)
-		wantError(t, err, words)
-	}
-	if _, err := ReadFile(file+"2", 4); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("absent file: %v", err)
-	}
-}
-
-func TestWriteFileReplacesPrivatelyThroughLinks(t *testing.T) {
+func TestWriteReplacesPrivatelyThroughLinks(t *testing.T) {
 	dir := t.TempDir()
 	file, link := filepath.Join(dir, "file"), filepath.Join(dir, "link")
 	must(t, os.Symlink("file", link))
-	must(t, WriteFile(link, []byte("made through a dangling link")))
+	must(t, Write(link, []byte("made through a dangling link")))
 	must(t, os.Chmod(file, 0o644))
-	must(t, WriteFile(link, []byte("new")))
+	must(t, Write(link, []byte("new")))
 	wantContents(t, file, "new")
 	wantEntries(t, dir, 2)
 	if info, err := os.Stat(file); err != nil || info.Mode() != 0o600 {
@@ -72,7 +52,7 @@ func TestWriteFileReplacesPrivatelyThroughLinks(t *testing.T) {
 func TestReservedRoomIsInvisibleUntilCommitted(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "agent.json")
-	must(t, WriteFile(path, []byte("old")))
+	must(t, Write(path, []byte("old")))
 	pending, err := Reserve(path, 4096)
 	must(t, err)
 	must(t, pending.Write([]byte("new")))

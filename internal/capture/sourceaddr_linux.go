@@ -18,8 +18,8 @@ const (
 	loanGrace = 10 * time.Minute
 )
 
-// loans are the foreign addresses that count as local here, so that replies to them reach our sockets.
-type loans struct {
+// sourceAddrs are the foreign addresses that count as local here, so that replies to them reach our sockets.
+type sourceAddrs struct {
 	mu    sync.Mutex
 	users map[netip.Addr]int
 }
@@ -31,7 +31,7 @@ func loanRoute(addr netip.Addr) *netlink.Route {
 	}
 }
 
-func (l *loans) borrow(addr netip.Addr) (release func(), err error) {
+func (l *sourceAddrs) add(addr netip.Addr) (release func(), err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.users[addr] == 0 {
@@ -49,7 +49,7 @@ func (l *loans) borrow(addr netip.Addr) (release func(), err error) {
 	return func() { time.AfterFunc(loanGrace, func() { l.giveBack(addr) }) }, nil
 }
 
-func (l *loans) giveBack(addr netip.Addr) {
+func (l *sourceAddrs) giveBack(addr netip.Addr) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.users[addr] > 1 {
@@ -60,7 +60,7 @@ func (l *loans) giveBack(addr netip.Addr) {
 	}
 }
 
-func (l *loans) close() (err error) {
+func (l *sourceAddrs) close() (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for addr := range l.users {
@@ -70,8 +70,8 @@ func (l *loans) close() (err error) {
 	return err
 }
 
-// clearLoans gives back what a run that crashed had borrowed.
-func (r *routing) clearLoans() error {
+// clearSourceAddrs gives back what a run that crashed had borrowed.
+func (r *routing) clearSourceAddrs() error {
 	routes, err := dump(func() ([]netlink.Route, error) {
 		return r.handle.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_LOCAL, Protocol: loanProtocol}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
 	})

@@ -1,4 +1,5 @@
-package saved
+// Package atomicfile writes files so that a crash leaves the old or the new contents whole.
+package atomicfile
 
 import (
 	"errors"
@@ -12,8 +13,8 @@ import (
 // maxLinks is the kernel's own limit on a chain of symbolic links.
 const maxLinks = 40
 
-// WriteFile replaces path with data, atomically, synced and with mode 0600. It writes through symbolic links.
-func WriteFile(path string, data []byte) error {
+// Write replaces path with data, atomically, synced and with mode 0600. It writes through symbolic links.
+func Write(path string, data []byte) error {
 	pending, err := Reserve(path, 0)
 	if err != nil {
 		return err
@@ -25,7 +26,7 @@ func WriteFile(path string, data []byte) error {
 	return pending.Commit()
 }
 
-// Writable proves that WriteFile could now store size bytes at path. It leaves nothing behind.
+// Writable proves that Write could now store size bytes at path. It leaves nothing behind.
 func Writable(path string, size int) error {
 	pending, err := Reserve(path, size)
 	if err != nil {
@@ -70,8 +71,11 @@ func (p *Pending) replaceable() error {
 	if err != nil {
 		return err
 	}
-	if err := regular("it", info); err != nil {
-		return err
+	if info.IsDir() {
+		return errors.New("it is a directory, not a file")
+	}
+	if !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
 	}
 	// A hard link cannot cross mounts, which shows a mounted file without touching it.
 	link := p.file.Name() + ".link"

@@ -21,7 +21,7 @@ import (
 
 const noEffect = "has no effect here"
 
-type oldSettings struct {
+type compatSettings struct {
 	verbose, removeToken     bool
 	resolver, formatter, out string
 	// active is set when the command itself is an old one.
@@ -31,7 +31,7 @@ type oldSettings struct {
 	proxies  map[string][]service.Proxy
 }
 
-func (o *oldSettings) table() []setting {
+func (o *compatSettings) table() []setting {
 	table := []setting{
 		{name: "verbose", short: "v", value: toggle(&o.verbose), usage: "--log-level debug"},
 		{name: "resolver", short: "r", value: text(&o.resolver, "udp://IP:PORT"), usage: "--dns-addr; empty is off"},
@@ -48,13 +48,13 @@ func (o *oldSettings) table() []setting {
 		table = append(table, setting{name: name, value: text(new(string), "VALUE"), usage: noEffect})
 	}
 	for i := range table {
-		table[i].group = oldGroup
+		table[i].group = compatGroup
 	}
 	return table
 }
 
-// translateOldCommand rewrites the spellings that are not commands of their own.
-func translateOldCommand(args []string) []string {
+// translateCompatCommand rewrites the spellings that are not commands of their own.
+func translateCompatCommand(args []string) []string {
 	switch {
 	case strings.HasPrefix(args[0], "-"): // the image's entrypoint defaults to tproxy
 		return slices.Concat([]string{"tproxy"}, args)
@@ -64,30 +64,30 @@ func translateOldCommand(args []string) []string {
 	return args
 }
 
-func (s *settings) translateOldFlags() error {
-	s.identityFile = cmp.Or(s.old.out, s.identityFile)
-	if s.old.verbose {
+func (s *settings) translateCompatFlags() error {
+	s.identityFile = cmp.Or(s.compat.out, s.identityFile)
+	if s.compat.verbose {
 		s.logLevel = slog.LevelDebug
 	}
 	switch {
-	case s.old.formatter == "json":
+	case s.compat.formatter == "json":
 		s.logFormat = "json"
-	case slices.Contains([]string{"text", "pfxlog", "pretty"}, s.old.formatter), !s.given("log-format") && s.getenv("ZITI_LOG_NO_JSON") != "":
+	case slices.Contains([]string{"text", "pfxlog", "pretty"}, s.compat.formatter), !s.given("log-format") && s.getenv("ZITI_LOG_NO_JSON") != "":
 		s.logFormat = "text"
 	}
 	if !s.given("resolver") || s.flags.Changed("dns-addr") {
 		return nil
 	}
 	s.origins["dns-addr"] = "--resolver"
-	return badSetting("--resolver", s.old.resolver, s.translateResolver())
+	return badSetting("--resolver", s.compat.resolver, s.translateResolver())
 }
 
 func (s *settings) translateResolver() error {
-	if s.old.resolver == "" {
+	if s.compat.resolver == "" {
 		s.dnsAddr = netip.AddrPort{}
 		return nil
 	}
-	resolver, err := url.Parse(s.old.resolver)
+	resolver, err := url.Parse(s.compat.resolver)
 	if err != nil || resolver.Scheme != "udp" {
 		return errors.New("want udp://IP:PORT; the sidecar serves DNS, and never edits a hosts file")
 	}
@@ -98,7 +98,7 @@ func (s *settings) translateResolver() error {
 	return unanswerable(&s.unanswerable).Set(cmp.Or(query.Get("response"), query.Get("unanswerable"), resolver.RawQuery))
 }
 
-func runOldMode(mode string) func(context.Context, *settings) error {
+func runCompatMode(mode string) func(context.Context, *settings) error {
 	return func(ctx context.Context, s *settings) error { return s.runMode(ctx, mode, s.flags.Args()) }
 }
 
@@ -110,7 +110,7 @@ func runTunnel(ctx context.Context, s *settings) error {
 }
 
 func (s *settings) runMode(ctx context.Context, mode string, args []string) (err error) {
-	s.old.active, s.old.wholeDir = true, s.flags.Changed("identity-dir") && !s.flags.Changed("identity-basename")
+	s.compat.active, s.compat.wholeDir = true, s.flags.Changed("identity-dir") && !s.flags.Changed("identity-basename")
 	switch mode {
 	case "version":
 		return printVersion(s.stdout)
@@ -125,7 +125,7 @@ func (s *settings) runMode(ctx context.Context, mode string, args []string) (err
 		}
 		s.mode = tunnel.HostOnly
 	case "proxy":
-		if s.old.proxies, err = parseProxies(args); err != nil {
+		if s.compat.proxies, err = parseProxies(args); err != nil {
 			return usageError{err}
 		}
 		s.mode = tunnel.ProxyOnly
@@ -169,7 +169,7 @@ func runEdgeEnroll(ctx context.Context, s *settings) error {
 
 // removeTokenFile does what --rm asks, once the token has been spent.
 func (s *settings) removeTokenFile() {
-	if !s.old.removeToken || s.tokenFile == "" {
+	if !s.compat.removeToken || s.tokenFile == "" {
 		return
 	}
 	if err := os.Remove(s.tokenFile); err != nil {
