@@ -49,7 +49,7 @@ func TestDialIdentitySelectsATerminatorByVariables(t *testing.T) {
 		c.PutServices(t, byName, byRest)
 		host.Up(t)
 		pod.Up(t)
-		awaitStandings(t, c, "by-name", "a.fleet.test:80 0 default", "b.fleet.test:81 0 default")
+		awaitCostPrecedence(t, c, "by-name", "a.fleet.test:80 0 default", "b.fleet.test:81 0 default")
 		c.AwaitHosted(t, byRest)
 
 		expectReplies(t, pod, map[string]string{"a.fleet.test:80": "a", "B.fleet.test:81": "b", "10.3.0.7:80": "rest"})

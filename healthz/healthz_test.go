@@ -116,3 +116,5 @@ func TestPrivateRoutesNeedLoopbackAtBothEnds(t *testing.T) {
 		}
 	}
 }
+
+func (fakeSidecar) Refresh() {}

@@ -31,6 +31,7 @@ const maxChecks = 32
 
 type sidecar interface {
 	Blockers() []status.Problem
+	Refresh()
 	Report(connections bool) status.Report
 	Probe(ctx context.Context, target route.Target) (service string, err error)
 }
@@ -103,6 +104,7 @@ func (s Server) status(w http.ResponseWriter, r *http.Request) {
 func (s Server) check(r *http.Request, checks chan struct{}) CheckResult {
 	result := CheckResult{DNS: s.DNS}
 	if blockers := s.Sidecar.Blockers(); len(blockers) > 0 {
+		s.Sidecar.Refresh() // someone is waiting, so no retry should
 		result.Fault = &blockers[0].Error
 		return result
 	}

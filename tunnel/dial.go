@@ -59,7 +59,7 @@ func (t *Tunnel) open(arrival route.Arrival) (*flow, relay.Circuit) {
 		t.dialed(f, err)
 		return nil, nil
 	}
-	circuit, err := t.joined()[svc.Key.Network].Dial(f.ctx, svc, svc.Dial(wanted), t.config.Hold-time.Since(began))
+	circuit, err := t.networkOf(svc).Dial(f.ctx, svc, svc.Dial(wanted), t.config.Hold-time.Since(began))
 	if err != nil && f.ctx.Err() != nil {
 		err = context.Cause(f.ctx)
 	}
@@ -153,6 +153,9 @@ func (t *Tunnel) finish(f *flow, err error) {
 
 func (f *flow) attrs() []any {
 	attrs := []any{"from", f.from}
+	if f.dialer != "" {
+		attrs = append(attrs, "dialer", f.dialer)
+	}
 	if f.service != nil {
 		attrs = append(attrs, "service", f.service.Name)
 	}

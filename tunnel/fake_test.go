@@ -102,6 +102,9 @@ type fakeNetwork struct{ w *world }
 
 func (fakeNetwork) Run(context.Context)                    {}
 func (fakeNetwork) Warm(context.Context, *service.Service) {}
+func (fakeNetwork) Blockers() []status.Problem             { return nil }
+func (fakeNetwork) Rejected() bool                         { return false }
+func (n fakeNetwork) AwaitRefresh(context.Context)         { n.Refresh() }
 func (fakeNetwork) Status() status.Network                 { return status.Network{} }
 
 func (n fakeNetwork) Refresh() {

@@ -26,6 +26,7 @@ type flow struct {
 	protocol service.Protocol // zero for a hosted flow that has not reached its backend
 	hosted   bool
 	from, to string
+	dialer   string // the verified identity behind a hosted flow, if the router names it
 	since    time.Time
 	meter    relay.Meter
 }
@@ -236,7 +237,7 @@ func (t *flowTable) connections() []status.Connection {
 	list := make([]status.Connection, 0, len(t.open))
 	for f := range t.open {
 		list = append(list, status.Connection{
-			Service: f.service.Name, Protocol: f.protocol.String(), Hosted: f.hosted, From: f.from, To: f.to,
+			Service: f.service.Name, Protocol: f.protocol.String(), Hosted: f.hosted, From: f.from, To: f.to, Dialer: f.dialer,
 			Since: f.since, Sent: f.meter.Sent.Load(), Received: f.meter.Received.Load(),
 		})
 	}

@@ -45,7 +45,7 @@ func (t *Tunnel) startHosting(svc *service.Service, capture capture) (stop func(
 	var terminators []terminator
 	var checks sync.WaitGroup
 	for _, config := range svc.Hosts {
-		bound := t.joined()[svc.Key.Network].Host(svc, config, func(call relay.Call) { t.answer(svc, config, capture, call) })
+		bound := t.networkOf(svc).Host(svc, config, func(call relay.Call) { t.answer(svc, config, capture, call) })
 		terminators = append(terminators, bound)
 		checks.Go(func() { host.Watch(ctx, t.config.Underlay, config, bound) })
 	}
@@ -60,7 +60,7 @@ func (t *Tunnel) startHosting(svc *service.Service, capture capture) (stop func(
 
 // answer serves one dial from the overlay. The backend is connected first, so that the dialer hears of its failure.
 func (t *Tunnel) answer(svc *service.Service, config service.Host, capture capture, call relay.Call) {
-	f := &flow{service: svc, hosted: true, from: call.Caller()}
+	f := &flow{service: svc, hosted: true, from: call.Caller(), dialer: call.Dialer()}
 	if err := t.admit(f); err != nil {
 		t.dialed(f, err)
 		call.Reject(err)

@@ -10,6 +10,12 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 )
 
+// NameConfig says how the tunnel answers for names.
+type NameConfig struct{}
+
+// nameState is what lookups share.
+type nameState struct{}
+
 // Settled is closed once Lookup has an answer for every name.
 func (t *Tunnel) Settled() <-chan struct{} { return t.settled }
 
@@ -33,11 +39,12 @@ func (t *Tunnel) Lookup(name string, wantAddress bool) (netip.Addr, dnsproxy.Ver
 			return addr, dnsproxy.Own
 		}
 		if remembered || !under(name, "cluster.local") {
+			t.Refresh()
 			return netip.Addr{}, dnsproxy.Pending
 		}
 	}
 	if under(name, "ziti") {
-		t.refresh()
+		t.Refresh()
 		return netip.Addr{}, dnsproxy.Absent
 	}
 	return netip.Addr{}, dnsproxy.Forward

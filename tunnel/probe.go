@@ -23,13 +23,13 @@ const probeLinger = 2 * time.Second
 func (t *Tunnel) Probe(ctx context.Context, target route.Target) (string, error) {
 	svc, wanted, err := t.find(t.view.Load(), target)
 	if err != nil {
-		t.refresh()
+		t.Refresh()
 		return "", err
 	}
 	if !svc.CanDial {
 		return "", fault.New(fault.NoService, "this identity may host service %s, but not dial it", svc.Name).WithCheck("its Dial policies")
 	}
-	circuit, err := t.joined()[svc.Key.Network].Dial(ctx, svc, svc.Dial(wanted), 0)
+	circuit, err := t.networkOf(svc).Dial(ctx, svc, svc.Dial(wanted), 0)
 	if err != nil {
 		return "", err
 	}

@@ -2,10 +2,10 @@ package tunnel
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
@@ -17,6 +17,12 @@ const (
 	// warmServices is how many services get their service session ahead of their first dial. Each costs the controller a signature.
 	warmServices = 16
 )
+
+// capture is the kernel's side of the tunnel.
+type capture interface {
+	Apply(route.Plan) (map[route.Listener]error, error)
+	AddSourceAddr(netip.Addr) (release func(), err error)
+}
 
 // view is one consistent state of the services. It never changes once it is published.
 type view struct {
@@ -53,7 +59,7 @@ func (r *reconciler) follow(stop <-chan struct{}) {
 		v := r.view.Load()
 		awaited := v.complete && len(r.missing(v)) > 0
 		if awaited {
-			r.refresh()
+			r.Refresh()
 		}
 		r.logReadiness(v)
 		var retry <-chan time.Time
@@ -115,7 +121,7 @@ func (r *reconciler) snapshot() (all []*service.Service, some, complete bool) {
 	var ofRejected []*service.Service
 	for _, n := range r.joined() {
 		services, listed := n.Services()
-		if some = some || listed; slices.ContainsFunc(n.Status().Blockers, isRejection) {
+		if some = some || listed; n.Rejected() {
 			ofRejected = append(ofRejected, services...)
 		} else {
 			all, complete = append(all, services...), complete && listed
@@ -130,8 +136,6 @@ func (r *reconciler) snapshot() (all []*service.Service, some, complete bool) {
 	}
 	return all, some, complete || r.view.Load().complete
 }
-
-func isRejection(p status.Problem) bool { return fault.Rejected(&p.Error) }
 
 func (r *reconciler) build(listed []*service.Service, complete bool) view {
 	v := view{
@@ -176,7 +180,7 @@ func (t *Tunnel) warm(v *view) {
 	}
 	for _, svc := range wanted {
 		if svc.Intercept != nil && t.config.Mode.Intercepts() || len(t.proxiesOf(svc)) > 0 {
-			t.joined()[svc.Key.Network].Warm(t.life, svc)
+			t.networkOf(svc).Warm(t.life, svc)
 		}
 	}
 }

@@ -23,7 +23,7 @@ func (t *Tunnel) Blockers() []status.Problem {
 	v := t.view.Load()
 	blockers := []status.Problem{}
 	for _, n := range t.joined() {
-		blockers = append(blockers, n.Status().Blockers...)
+		blockers = append(blockers, n.Blockers()...)
 	}
 	if v.broken != nil {
 		blockers = append(blockers, *v.broken)
@@ -56,8 +56,12 @@ func (t *Tunnel) Report(connections bool) status.Report {
 	v := t.view.Load()
 	report := status.Report{Blockers: t.Blockers(), Degraded: []status.Problem{}, Networks: []status.Network{}, Services: []status.Service{}}
 	report.Ready = len(report.Blockers) == 0
+	hosting := map[service.Key]status.Hosting{}
 	for _, n := range t.joined() {
 		state := n.Status()
+		for id, entry := range state.Hosting {
+			hosting[service.Key{Network: state.Index, ID: id}] = entry
+		}
 		report.Networks, report.Degraded = append(report.Networks, state), append(report.Degraded, state.Degraded...)
 	}
 	problems := t.problems(v)
@@ -67,8 +71,8 @@ func (t *Tunnel) Report(connections bool) status.Report {
 			entry.NoAddress = t.whyNoAddress(svc)
 		}
 		entry.Traffic, entry.LastError = t.flows.trafficOf(svc.Key)
-		if hosting, ok := report.Networks[svc.Key.Network].Hosting[svc.Key.ID]; ok {
-			entry.Hosting = &hosting
+		if hosted, ok := hosting[svc.Key]; ok {
+			entry.Hosting = &hosted
 		}
 		report.Services = append(report.Services, entry)
 	}

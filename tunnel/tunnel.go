@@ -17,33 +17,10 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/host"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
-
-// network is one identity's way into its overlay.
-type network interface {
-	Run(ctx context.Context)
-	Services() (services []*service.Service, listed bool)
-	Refresh()
-	Warm(ctx context.Context, svc *service.Service)
-	Dial(ctx context.Context, svc *service.Service, dial service.Dial, hold time.Duration) (relay.Circuit, error)
-	Host(svc *service.Service, host service.Host, serve func(relay.Call)) terminator
-	Status() status.Network
-}
-
-type terminator = interface {
-	Update(service.CostPrecedence)
-	Health(pass bool)
-	Close()
-}
-
-type capture interface {
-	Apply(route.Plan) (map[route.Listener]error, error)
-	AddSourceAddr(netip.Addr) (release func(), err error)
-}
 
 type underlay interface {
 	host.Dialer
@@ -82,6 +59,7 @@ type Config struct {
 	DialOnly bool
 	Pool     netip.Prefix
 	Book     *addrbook.Book
+	Names    NameConfig
 	// Proxies are listeners by service name. A proxy.v1 config replaces those of its service.
 	Proxies map[string][]service.Proxy
 	// Require lists targets without which the tunnel is not ready.
@@ -111,6 +89,7 @@ type Tunnel struct {
 	settled chan struct{}
 	view    atomic.Pointer[view]
 	flows   *flowTable
+	names   nameState
 	// publishing is held from when capture starts to deliver a view's flows until that view is stored.
 	publishing sync.RWMutex
 
@@ -120,7 +99,7 @@ type Tunnel struct {
 	running sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest
-	networks []network  // indexed by service.Key.Network
+	networks []member   // indexed by service.Key.Network
 	stage    *status.Problem
 }
 
@@ -141,15 +120,6 @@ func (t *Tunnel) Block(why error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.stage = status.Note(nil, why)
-}
-
-// Join starts a network, whose services must have as Key.Network the number of those that joined before it.
-// All join before Run.
-func (t *Tunnel) Join(n network) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.networks = append(t.networks, n)
-	t.running.Go(func() { n.Run(t.life) })
 }
 
 // Changed tells the tunnel to look at its networks again. It never blocks.
@@ -187,16 +157,4 @@ func (t *Tunnel) Run(ctx context.Context, capture capture) {
 func (t *Tunnel) Close() {
 	t.end()
 	t.running.Wait()
-}
-
-func (t *Tunnel) joined() []network {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.networks
-}
-
-func (t *Tunnel) refresh() {
-	for _, n := range t.joined() {
-		n.Refresh()
-	}
 }

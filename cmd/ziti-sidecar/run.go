@@ -8,9 +8,7 @@ import (
 	"net/netip"
 	"strconv"
 	"syscall"
-	"time"
 
-	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
@@ -18,17 +16,12 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/metrics"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
-
-// slowPoll is what a poll rate of 0 means, as it does to `ziti tunnel`.
-const slowPoll = 5 * time.Minute
 
 func runRun(ctx context.Context, s *settings) error {
 	if err := s.atMostArgs(1); err != nil {
@@ -43,6 +36,7 @@ type sidecar struct {
 	*settings
 	dialer  *underlay.Dialer
 	metrics *metrics.Metrics
+	budget  *memory.Budget
 	tunnel  *tunnel.Tunnel
 }
 
@@ -64,11 +58,12 @@ func (s *settings) serve(ctx context.Context) error {
 	defer book.Close()
 	c := &sidecar{settings: s, dialer: dialer, metrics: metrics.New()}
 	c.tunnel = tunnel.New(tunnel.Config{
-		Mode: s.mode, Pool: s.pool, Book: book, Proxies: s.compat.proxies, Require: s.require,
+		Mode: s.mode, Pool: s.pool, Book: book, Names: s.nameConfig(dialer), Proxies: s.compat.proxies, Require: s.require,
 		Hold: s.hold, UDPIdle: s.udpIdle, Drain: s.drain, MaxFlows: s.maxFlows,
 		Underlay: dialer, Observer: c.metrics, Log: s.log, LogFlows: s.logConnections,
 	})
 	defer c.tunnel.Close()
+	c.budget = memory.NewBudget(func() { c.tunnel.Limited(memory.Limit) })
 
 	// The servers outlive ctx, because they are needed during the drain. If one fails, the sidecar stops.
 	ctx, stop := context.WithCancel(ctx)
@@ -91,25 +86,10 @@ func (c *sidecar) run(ctx context.Context) error {
 	var captured *capture.Capture
 	steps, starting := errgroup.WithContext(ctx)
 	steps.Go(func() (err error) {
-		captured, err = capture.Open(capture.Config{Transparent: c.mode == tunnel.Transparent, Pool: c.pool, Persist: c.inPod(), Log: c.log}, c.tunnel)
+		captured, err = capture.Open(c.captureConfig(), c.tunnel)
 		return err
 	})
-	steps.Go(func() error {
-		ids, _, err := c.identities(starting, c.dialer, c.tunnel.Block)
-		if err != nil {
-			return err
-		}
-		c.tunnel.Block(fault.New(fault.Starting, "the sidecar is starting"))
-		for i, id := range ids {
-			config := c.networkConfig(id, c.dialer)
-			config.Index, config.OnChange = i, c.tunnel.Changed
-			if len(ids) > 1 {
-				config.Log = c.log.With("identity", id.ID())
-			}
-			c.tunnel.Join(overlay.New(config))
-		}
-		return c.checkControllersOutsidePool(starting, c.dialer, ids)
-	})
+	steps.Go(func() error { return c.joinNetworks(starting) })
 	err := steps.Wait()
 	switch {
 	case ctx.Err() != nil: // asked to stop before it had started
@@ -124,12 +104,6 @@ func (c *sidecar) run(ctx context.Context) error {
 		return cmp.Or(err, captured.Withdraw())
 	}
 	return cmp.Or(err, captured.Close())
-}
-
-func (s *settings) networkConfig(id *identity.Identity, dialer *underlay.Dialer) overlay.Config {
-	return overlay.Config{
-		Identity: id, Origin: s.origin(id), Dialer: dialer, Via: s.runtimeVia(), Version: version, Poll: cmp.Or(s.poll, slowPoll), Log: s.log,
-	}
 }
 
 func (c *sidecar) startServers(ctx context.Context, servers *errgroup.Group) error {
@@ -160,24 +134,6 @@ func (c *sidecar) startServers(ctx context.Context, servers *errgroup.Group) err
 		return c.cannotListen("health-addr", c.healthAddr, err)
 	}
 	return nil
-}
-
-func (c *sidecar) dnsConfig() dnsproxy.Config {
-	config := dnsproxy.Config{
-		Addr: c.dnsAddr, Lookup: c.tunnel.Lookup, Settled: c.tunnel.Settled(), Unanswerable: c.unanswerable, Log: c.log,
-		Observe: func(source dnsproxy.Source, rcode int) {
-			if source == dnsproxy.SourceLimited {
-				c.metrics.Limited("dns")
-			}
-			c.metrics.Queried(source.String(), cmp.Or(dns.RcodeToString[rcode], "none"))
-		},
-	}
-	if len(c.dialer.Upstreams()) > 0 {
-		config.Exchange = c.dialer.Exchange
-	} else {
-		c.log.Warn("no DNS upstream: only intercepted names will resolve", "check", "set WORKLOAD_DNS_UPSTREAM")
-	}
-	return config
 }
 
 func (s *settings) cannotListen(setting, address string, err error) error {

@@ -2,15 +2,12 @@ package main
 
 import (
 	"log/slog"
-	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 
-	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
-	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
@@ -51,22 +48,11 @@ type settings struct {
 	origins map[string]string
 	log     *slog.Logger
 
-	identityFile, identityDir, basename, identityJSON string
-	token, tokenFile                                  string
-	identityWait                                      int
+	identitySettings
+	captureSettings
+	dnsSettings
 
-	keyAlg                               enroll.KeyAlg
-	extraCA, keyFile, certFile, certName string
-
-	enrollmentHost, runtimeHost string
-	enrollmentPort, runtimePort uint16
-	enrollmentDNS, workloadDNS  []underlay.Upstream
-	resolvConf, hostsFile       string
-
-	mode         tunnel.Mode
-	dnsAddr      netip.AddrPort
-	unanswerable dnsproxy.Unanswerable
-	pool         netip.Prefix
+	mode tunnel.Mode
 
 	require                             []route.Target
 	poll, hold, udpIdle, drain, timeout time.Duration
@@ -83,56 +69,10 @@ type settings struct {
 
 func newSettings(p process) *settings {
 	s := &settings{process: p, origins: map[string]string{}}
-	s.table = append([]setting{
-		{group: identityGroup, name: "identity", short: "i", value: text(&s.identityFile, "FILE"),
-			usage: "the identity file, instead of a directory and a basename"},
-		{group: identityGroup, name: "identity-dir", variables: []string{"ZITI_IDENTITY_DIR"}, initial: "/netfoundry", value: text(&s.identityDir, "DIR"),
-			usage: "holds the identity and its address journal"},
-		{group: identityGroup, name: "identity-basename", variables: []string{"ZITI_IDENTITY_BASENAME", "NF_REG_NAME", "IOTEDGE_DEVICEID"}, value: text(&s.basename, "NAME"),
-			usage: "selects DIR/NAME.json; without it, ziti_id if there is a token, else every *.json"},
-		{group: identityGroup, name: "identity-json", variables: []string{"ZITI_IDENTITY_JSON"}, value: verbatim(&s.identityJSON, "JSON"),
-			usage: "the identity itself; it is not written to disk"},
-		{group: identityGroup, name: "token", variables: []string{"ZITI_ENROLL_TOKEN", "ZITI_ENROLLMENT_JWT", "NF_REG_TOKEN"}, value: verbatim(&s.token, "JWT"),
-			usage: "the one-time token; prefer the variable, since anyone can read a command line"},
-		{group: identityGroup, name: "jwt", short: "j", value: text(&s.tokenFile, "FILE"),
-			usage: "a file with the token, instead of a mounted NAME.jwt"},
-		{group: identityGroup, name: "identity-wait", variables: []string{"ZITI_IDENTITY_WAIT", "NF_REG_WAIT"}, initial: "3", value: parsed(&s.identityWait, "SECONDS", parseInteger),
-			usage: "how long to wait for an identity or a token to appear; negative is for ever"},
-
-		{group: enrollGroup, name: "key-alg", short: "a", compatNames: []string{"keyAlg"}, initial: "P256",
-			value: choice(&s.keyAlg, option("P256", enroll.P256), option("EC", enroll.P384), option("RSA", enroll.RSA4096)),
-			usage: "the kind of key to make; EC is P-384 and RSA has 4096 bits"},
-		{group: enrollGroup, name: "ca", value: text(&s.extraCA, "FILE"), usage: "more CA certificates to trust and to store"},
-		{group: enrollGroup, name: "key", short: "k", value: text(&s.keyFile, "FILE"), usage: "a private key to use instead of a new one"},
-		{group: enrollGroup, name: "cert", short: "c", value: text(&s.certFile, "FILE"), usage: "a certificate from a third-party CA, for --key"},
-		{group: enrollGroup, name: "idname", short: "n", value: text(&s.certName, "NAME"), usage: "the name to ask for when a third-party CA's token makes the identity"},
-
-		{group: pathGroup, name: "enrollment-host", variables: []string{"ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST"}, value: parsed(&s.enrollmentHost, "HOST", parseHost),
-			usage: "where enrollment's TCP goes; TLS still checks the token's issuer"},
-		{group: pathGroup, name: "enrollment-port", variables: []string{"ZITI_ENROLLMENT_CONTROLLER_PORT"}, value: parsed(&s.enrollmentPort, "PORT", parsePort),
-			usage: "the port of that"},
-		{group: pathGroup, name: "runtime-host", variables: []string{"ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST"}, value: parsed(&s.runtimeHost, "HOST", parseHost),
-			usage: "where TCP to the controller goes once enrolled; TLS still checks the identity's ztAPI"},
-		{group: pathGroup, name: "runtime-port", variables: []string{"ZITI_RUNTIME_CONTROLLER_PORT"}, value: parsed(&s.runtimePort, "PORT", parsePort),
-			usage: "the port of that, which enroll also writes into ztAPI"},
-		{group: pathGroup, name: "enrollment-dns", variables: []string{"ZITI_ENROLLMENT_DNS_UPSTREAM"}, value: list(&s.enrollmentDNS, "SERVERS", parseUpstreams),
-			usage: "cluster DNS, as ip, ip:port, udp:// or tcp://"},
-		{group: pathGroup, name: "dns-upstream", compatNames: []string{"dnsUpstream"}, variables: []string{"WORKLOAD_DNS_UPSTREAM"}, value: list(&s.workloadDNS, "SERVERS", parseUpstreams),
-			usage: "resolves the pod's other names; else resolv.conf's other nameservers, else cluster DNS"},
-		{group: pathGroup, name: "resolv-conf", variables: []string{"ZITI_RESOLV_CONF"}, initial: "/etc/resolv.conf", value: text(&s.resolvConf, "FILE"),
-			usage: "is read, and never written"},
-		{group: pathGroup, name: "hosts-file", variables: []string{"ZITI_HOSTS_FILE"}, initial: "/etc/hosts", value: text(&s.hostsFile, "FILE"),
-			usage: "is read, and never written"},
-
+	s.table = slices.Concat(s.identityTable(), []setting{
 		{group: captureGroup, name: "capture", initial: "tproxy", value: choice(&s.mode, option("tproxy", tunnel.Transparent), option("listen", tunnel.Listen)),
 			usage: "tproxy needs NET_ADMIN; listen needs nothing, and serves only exact names"},
-		{group: captureGroup, name: "dns-addr", initial: "127.0.0.1:53", value: parsed(&s.dnsAddr, "IP:PORT", parseDNSAddr),
-			usage: "where to serve DNS, or off"},
-		{group: captureGroup, name: "dns-unanswerable", compatNames: []string{"dnsUnanswerable"}, initial: "servfail", value: unanswerable(&s.unanswerable),
-			usage: "the answer when no upstream replies"},
-		{group: captureGroup, name: "pool", short: "d", compatNames: []string{"dnsSvcIpRange"}, value: parsed(&s.pool, "CIDR", parsePool),
-			usage: "addresses for intercepted names; 100.64.0.0/10, or with listen 127.64.0.0/10"},
-
+	}, s.dnsTable(), s.captureTable(), []setting{
 		{group: flowGroup, name: "require", value: list(&s.require, "HOST[:PORT],...", parseTargets),
 			usage: "names without which the sidecar is not ready"},
 		{group: flowGroup, name: "service-poll-rate", compatNames: []string{"svcPollRate"}, initial: "5s", value: parsed(&s.poll, "TIME", parseDuration),
@@ -158,14 +98,6 @@ func newSettings(p process) *settings {
 		{group: logGroup, name: "log-format", initial: "auto", value: choice(&s.logFormat, option("auto", "auto"), option("json", "json"), option("text", "text")),
 			usage: "auto is text on a terminal, and else JSON"},
 		{group: logGroup, name: "log-connections", value: toggle(&s.logConnections), usage: "log a line for each flow when it ends"},
-	}, s.compat.table()...)
+	}, s.compat.table())
 	return s
-}
-
-func (s *settings) enrollmentVia() underlay.Via {
-	return underlay.Via{Host: s.enrollmentHost, Port: s.enrollmentPort, HostSetting: s.origins["enrollment-host"], PortSetting: s.origins["enrollment-port"]}
-}
-
-func (s *settings) runtimeVia() underlay.Via {
-	return underlay.Via{Host: s.runtimeHost, Port: s.runtimePort, HostSetting: s.origins["runtime-host"], PortSetting: s.origins["runtime-port"]}
 }

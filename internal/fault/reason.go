@@ -32,8 +32,10 @@ const (
 	ControllerUnreachable Reason = "controller_unreachable"
 	ControllerTLS         Reason = "controller_tls"
 	RouterUnreachable     Reason = "router_unreachable"
+	RouterTooOld          Reason = "router_too_old"
 
 	NoService     Reason = "no_service"
+	PostureDenied Reason = "posture_denied"
 	NoIntercept   Reason = "no_intercept"
 	WrongPort     Reason = "wrong_port"
 	NoRouter      Reason = "no_router"
@@ -48,8 +50,8 @@ func byExitCode() [][]Reason {
 		2: {BadConfig},
 		3: {TokenMalformed, TokenExpired, TokenRejected, IdentityInvalid, IdentityRejected, CertExpired},
 		4: {NoNetAdmin, PortInUse, PoolOverlap, ResolverBypassed, SidecarAbsent, Starting, Draining, LimitReached},
-		5: {DNSUpstream, ControllerUnreachable, ControllerTLS, RouterUnreachable},
-		6: {NoService, NoIntercept, WrongPort, NoRouter, NoHost, BackendFailed},
+		5: {DNSUpstream, ControllerUnreachable, ControllerTLS, RouterUnreachable, RouterTooOld},
+		6: {NoService, PostureDenied, NoIntercept, WrongPort, NoRouter, NoHost, BackendFailed},
 	}
 }
 

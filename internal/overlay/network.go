@@ -12,6 +12,7 @@ import (
 	"github.com/openziti/edge-api/rest_model"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
@@ -37,6 +38,8 @@ type Config struct {
 	Dialer  *underlay.Dialer
 	Via     underlay.Via
 	Version string
+	// Budget is the memory that the flows of all networks share. Nil means no limit.
+	Budget *memory.Budget
 	// Poll is the time between checks for changed services.
 	Poll time.Duration
 	// ReadOnly leaves the identity's certificate and file alone.
@@ -103,6 +106,30 @@ func (n *Network) Services() ([]*service.Service, bool) {
 
 // Refresh asks for a check of the services ahead of time. Such checks are at least half a second apart.
 func (n *Network) Refresh() { signal(n.nudge) }
+
+// AwaitRefresh is Refresh, and returns once a check that began after the call has ended, or ctx has. By then Services
+// has the result.
+func (n *Network) AwaitRefresh(ctx context.Context) {
+	asked := time.Now()
+	for n.Refresh(); pause(ctx, 5*time.Millisecond, nil); {
+		n.mu.Lock()
+		done := n.refreshed.After(asked) || n.trouble != nil
+		n.mu.Unlock()
+		if done {
+			return
+		}
+	}
+}
+
+// Blockers returns why a dial would fail now, the first cause first.
+func (n *Network) Blockers() []status.Problem { return n.Status().Blockers }
+
+// Rejected reports whether the controller turns the identity away.
+func (n *Network) Rejected() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.revoked()
+}
 
 // update changes state under mu, and tells all who follow it.
 func (n *Network) update(change func()) {

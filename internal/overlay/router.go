@@ -211,7 +211,7 @@ func (n *Network) connect(ctx context.Context, hop underlay.Hop, session *contro
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
 	token := session.Token()
-	opened, err := link.Open(ctx, conn, id.ID(), token, func() { n.update(func() {}) })
+	opened, err := link.Open(ctx, conn, link.Config{IdentityID: id.ID(), Token: token, Budget: n.config.Budget, Changed: func() { n.update(func() {}) }})
 	if refusal, ok := errors.AsType[link.Refusal](err); ok {
 		return nil, fault.New(fault.RouterUnreachable, "router %s at %s answered, but %w", hop.Name, conn.RemoteAddr(), refusal).
 			WithAddress("%s", hop.Describe()).WithCheck("that the router reaches the controller, and that their clocks agree")

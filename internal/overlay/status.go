@@ -14,7 +14,7 @@ func (n *Network) Status() status.Network {
 	defer n.mu.Unlock()
 	id := n.client.Identity()
 	report := status.Network{
-		Name: n.self.Name, ID: id.ID(), CertExpiry: id.Certificate.Leaf.NotAfter,
+		Index: n.config.Index, Name: n.self.Name, ID: id.ID(), CertExpiry: id.Certificate.Leaf.NotAfter,
 		Controller: n.client.Status(), Routers: n.routerStatus(), Hosting: n.hosting(),
 	}
 	report.Controller.Up, report.Controller.Problem = n.trouble == nil, n.trouble

@@ -35,6 +35,8 @@ type Call interface {
 	AppData() []byte
 	// Caller is the name that the dialer gave for itself. Nobody has verified it.
 	Caller() string
+	// Dialer is the name of the dialer's identity as the network verified it, or "" if the router does not say.
+	Dialer() string
 	Accept(ctx context.Context) (Circuit, error)
 	Reject(why error)
 }

@@ -52,6 +52,8 @@ type Network struct {
 	Controller Controller `json:"controller"`
 	Routers    []Router   `json:"routers"`
 
+	// Index is the Key.Network of its services.
+	Index int `json:"-"`
 	// Pending is set until each hop has been tried once.
 	Pending  bool      `json:"-"`
 	Blockers []Problem `json:"-"`
@@ -124,11 +126,13 @@ func (t Traffic) Failed() (n uint64) {
 
 // Connection is an open flow.
 type Connection struct {
-	Service  string    `json:"service"`
-	Protocol string    `json:"protocol"`
-	Hosted   bool      `json:"hosted"`
-	From     string    `json:"from"`
-	To       string    `json:"to"`
+	Service  string `json:"service"`
+	Protocol string `json:"protocol"`
+	Hosted   bool   `json:"hosted"`
+	From     string `json:"from"`
+	To       string `json:"to"`
+	// Dialer is the identity that the network vouches for as the dialer of a hosted flow. ziti 1.6 names none.
+	Dialer   string    `json:"dialer,omitempty"`
 	Since    time.Time `json:"since"`
 	Sent     uint64    `json:"sentBytes"`
 	Received uint64    `json:"receivedBytes"`

@@ -54,7 +54,7 @@ func (r Report) WriteText(out io.Writer, now time.Time) error {
 		if c.Hosted {
 			kind = "hosted " + kind
 		}
-		row(c.Service, kind, c.From, c.To, Age(now.Sub(c.Since)), size(c.Sent), size(c.Received))
+		row(c.Service, kind, cmp.Or(c.Dialer, c.From), c.To, Age(now.Sub(c.Since)), size(c.Sent), size(c.Received))
 	}
 	return w.Flush()
 }

@@ -184,6 +184,8 @@ func (c *call) AppData() []byte { return c.request.Headers[edge.AppDataHeader] }
 
 func (c *call) Caller() string { return string(c.request.Headers[edge.CallerIdHeader]) }
 
+func (c *call) Dialer() string { return string(c.request.Headers[edge.DialerIdentityName]) }
+
 func (c *call) Reject(why error) {
 	c.binding.link.reply(c.request, edge.NewDialFailedMsg(c.binding.id, why.Error()))
 	c.circuit.unrouted(why)

@@ -2,15 +2,12 @@ package link
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
-	"github.com/openziti/secretstream"
-	"github.com/openziti/secretstream/kx"
 )
 
 var (
@@ -81,50 +78,4 @@ func checkConnected(reply *channel.Message, token string) error {
 func boolHeader(msg *channel.Message, key int32) bool {
 	value, _ := msg.GetBoolHeader(key)
 	return value
-}
-
-func capabilities() map[uint8][]byte {
-	return map[uint8][]byte{xgress.HeaderKeyCapabilities: binary.BigEndian.AppendUint32(nil, xgress.CapabilityEOFMask)}
-}
-
-// newKeys returns nil without encryption.
-func newKeys(encrypted bool) (*kx.KeyPair, error) {
-	if !encrypted {
-		return nil, nil
-	}
-	return kx.NewKeyPair()
-}
-
-func publicKey(keys *kx.KeyPair) []byte {
-	if keys == nil {
-		return nil
-	}
-	return keys.Public()
-}
-
-// agree derives the circuit's keys from the peer's public key in msg, and returns the header that opens our stream.
-func (c *Circuit) agree(sessionKeys func(peer []byte) (rx, tx []byte, err error), msg *channel.Message) (header []byte, err error) {
-	if method, _ := msg.GetByteHeader(edge.CryptoMethodHeader); edge.CryptoMethod(method) != edge.CryptoMethodLibsodium {
-		return nil, errNoKey
-	}
-	readKey, writeKey, err := sessionKeys(msg.Headers[edge.PublicKeyHeader])
-	if err != nil {
-		return nil, errNoKey
-	}
-	c.readKey = readKey
-	c.seal, header, err = secretstream.NewEncryptor(writeKey)
-	return header, err
-}
-
-// begin sends what precedes the first message; either part may be nil.
-func (c *Circuit) begin(first *xgress.Payload, header []byte) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if first != nil {
-		c.out.push(&segment{Payload: *first})
-	}
-	if header != nil {
-		c.out.push(&segment{Payload: xgress.Payload{Data: header}})
-	}
-	c.settle()
 }

@@ -214,3 +214,16 @@ func (c *Circuit) marshal(p *xgress.Payload) *channel.Message {
 	msg.PutUint32Header(edge.ConnIdHeader, c.id)
 	return msg
 }
+
+// begin sends what precedes the first message; either part may be nil.
+func (c *Circuit) begin(first *xgress.Payload, header []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if first != nil {
+		c.out.push(&segment{Payload: *first})
+	}
+	if header != nil {
+		c.out.push(&segment{Payload: xgress.Payload{Data: header}})
+	}
+	c.settle()
+}

@@ -154,3 +154,7 @@ func (in *inbound) ack(ack *xgress.Acknowledgement) {
 	}
 	in.acks, in.echo, in.ackDue = nil, 0, false
 }
+
+func capabilities() map[uint8][]byte {
+	return map[uint8][]byte{xgress.HeaderKeyCapabilities: binary.BigEndian.AppendUint32(nil, xgress.CapabilityEOFMask)}
+}

@@ -6,49 +6,33 @@
 package link
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/openziti/channel/v4"
-	"github.com/openziti/edge-api/rest_model"
-	"github.com/openziti/sdk-golang/ziti/edge"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 // ErrLost is in the chain of every error that comes of the link's end or of its silence.
 var ErrLost = errors.New("connection to the router lost")
 
-// Refusal is the router's own word for why it did not do something.
-type Refusal string
-
-func (r Refusal) Error() string { return string(r) }
-
-// refusal reads the router's answer to a request, which may quote the request's token.
-func refusal(msg *channel.Message, token string) Refusal {
-	if token == "" {
-		return Refusal(msg.Body)
-	}
-	return Refusal(strings.ReplaceAll(string(msg.Body), token, fault.Redacted))
-}
-
 // Link owns its connection and three goroutines: one reads, one writes and one watches for silence. The reader never
 // waits for a circuit, so no flow can delay another.
 type Link struct {
-	conn    net.Conn
-	changed func()
-	rtt     time.Duration
-	posture bool
+	conn         net.Conn
+	changed      func()
+	rtt          time.Duration
+	budget       *memory.Budget
+	capabilities Capabilities
+	watcher      watcher
 
 	heard atomic.Uint64 // messages read
 	work  chan struct{} // wakes the writer
@@ -69,56 +53,13 @@ type Link struct {
 	bindings map[uint32]*Binding
 }
 
-// Open greets the router on conn, which it owns from then on, and returns once the router has accepted the API
-// session's token. changed is called, and must not block, whenever Stalled or Err changes.
-func Open(ctx context.Context, conn net.Conn, identityID, token string, changed func()) (*Link, error) {
-	l := &Link{
-		conn: conn, changed: changed,
+// newLink returns a link on conn that has not yet said hello.
+func newLink(conn net.Conn, config Config) *Link {
+	return &Link{
+		conn: conn, changed: config.Changed, budget: config.Budget,
 		work: make(chan struct{}, 1), spoke: make(chan struct{}, 1), done: make(chan struct{}), stall: make(chan struct{}),
 		replies: map[int32]chan *channel.Message{}, circuits: map[uint32]*Circuit{}, bindings: map[uint32]*Binding{},
 	}
-	in := bufio.NewReaderSize(conn, readBuffer)
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err := l.hello(in, identityID, token)
-	if !stop() {
-		err = ctx.Err()
-	}
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	go l.read(in)
-	go l.write()
-
-	// A router answers the hello before it looks at the token, and hangs up if it dislikes it.
-	began := time.Now()
-	if _, err := l.request(ctx, newPing()); err != nil {
-		l.Close()
-		if errors.Is(err, ErrLost) {
-			return nil, Refusal("it did not accept the session")
-		}
-		return nil, err
-	}
-	l.rtt = time.Since(began)
-	go l.watch()
-	return l, nil
-}
-
-func (l *Link) hello(in *bufio.Reader, identityID, token string) error {
-	hello := channel.NewHello(identityID, channel.Headers{edge.SessionTokenHeader: []byte(token)})
-	hello.SetSequence(channel.HelloSequence)
-	if err := writeMessage(l.conn, hello); err != nil {
-		return err
-	}
-	reply, err := readMessage(in)
-	if err != nil {
-		return err
-	}
-	if !channel.UnmarshalResult(reply).Success {
-		return refusal(reply, token)
-	}
-	l.posture, _ = reply.GetBoolHeader(edge.SupportsPostureChecksHeader)
-	return nil
 }
 
 // RTT is the round trip to the router when the link opened.
@@ -142,22 +83,6 @@ func (l *Link) Err() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.err
-}
-
-// UpdateToken hands the router a refreshed token of the same API session.
-func (l *Link) UpdateToken(ctx context.Context, token string) error {
-	reply, err := l.request(ctx, edge.NewUpdateTokenMsg([]byte(token)))
-	if err == nil && reply.ContentType != edge.ContentTypeUpdateTokenSuccess {
-		return refusal(reply, token)
-	}
-	return err
-}
-
-// SendPosture reports the device's state, if this router is one that checks it.
-func (l *Link) SendPosture(responses []rest_model.PostureResponseCreate) {
-	if l.posture && len(responses) > 0 {
-		l.send(edge.NewPostureResponsesMsg(responses))
-	}
 }
 
 // Retire closes the link once its last circuit and binding have ended.

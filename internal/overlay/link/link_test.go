@@ -117,7 +117,7 @@ func TestARouterThatHangsUpAfterTheHelloHasRefused(t *testing.T) {
 			_ = writeMessage(ours, reply)
 		}
 	}()
-	if _, err := Open(t.Context(), theirs, "id", "token", func() {}); !errors.As(err, new(Refusal)) {
+	if _, err := Open(t.Context(), theirs, Config{IdentityID: "id", Token: "token", Changed: func() {}}); !errors.As(err, new(Refusal)) {
 		t.Errorf("Open returned %v", err)
 	}
 }

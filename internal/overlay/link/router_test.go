@@ -74,7 +74,7 @@ func (r *router) connect() *port {
 		}
 	}()
 	var err error
-	if p.Link, err = Open(ctx, theirs, "id", "token", func() {}); err != nil {
+	if p.Link, err = Open(ctx, theirs, Config{IdentityID: "id", Token: "token", Changed: func() {}}); err != nil {
 		r.t.Fatal(err)
 	}
 	r.t.Cleanup(func() {

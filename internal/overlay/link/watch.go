@@ -19,6 +19,9 @@ const (
 	deadAfter = 20 * time.Second
 )
 
+// watcher is the state of the goroutine that watches for silence.
+type watcher struct{}
+
 func newPing() *channel.Message { return channel.NewMessage(channel.ContentTypeLatencyType, nil) }
 
 // watch pings the router when something that we sent got no answer, and when the link has been idle.

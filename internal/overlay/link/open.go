@@ -1,0 +1,96 @@
+package link
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/openziti/channel/v4"
+	"github.com/openziti/edge-api/rest_model"
+	"github.com/openziti/sdk-golang/ziti/edge"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+)
+
+// Config is what a link is opened with.
+type Config struct {
+	IdentityID string
+	// Token is the API session's.
+	Token string
+	// Budget is the memory that the link's circuits share with all others. Nil means no limit.
+	Budget *memory.Budget
+	// Changed is called, and must not block, whenever Stalled or Err changes.
+	Changed func()
+}
+
+// Capabilities are what a router said that it can do.
+type Capabilities struct {
+	// Posture is set if it checks posture itself.
+	Posture bool
+}
+
+// Open greets the router on conn, which it owns from then on, and returns once the router has accepted the API
+// session's token.
+func Open(ctx context.Context, conn net.Conn, config Config) (*Link, error) {
+	l := newLink(conn, config)
+	in := bufio.NewReaderSize(conn, readBuffer)
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err := l.hello(in, config.IdentityID, config.Token)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	go l.read(in)
+	go l.write()
+
+	// A router answers the hello before it looks at the token, and hangs up if it dislikes it.
+	began := time.Now()
+	if _, err := l.request(ctx, newPing()); err != nil {
+		l.Close()
+		if errors.Is(err, ErrLost) {
+			return nil, Refusal("it did not accept the session")
+		}
+		return nil, err
+	}
+	l.rtt = time.Since(began)
+	go l.watch()
+	return l, nil
+}
+
+func (l *Link) hello(in *bufio.Reader, identityID, token string) error {
+	hello := channel.NewHello(identityID, channel.Headers{edge.SessionTokenHeader: []byte(token)})
+	hello.SetSequence(channel.HelloSequence)
+	if err := writeMessage(l.conn, hello); err != nil {
+		return err
+	}
+	reply, err := readMessage(in)
+	if err != nil {
+		return err
+	}
+	if !channel.UnmarshalResult(reply).Success {
+		return refusal(reply, token)
+	}
+	l.capabilities.Posture, _ = reply.GetBoolHeader(edge.SupportsPostureChecksHeader)
+	return nil
+}
+
+// UpdateToken hands the router a refreshed token of the same API session.
+func (l *Link) UpdateToken(ctx context.Context, token string) error {
+	reply, err := l.request(ctx, edge.NewUpdateTokenMsg([]byte(token)))
+	if err == nil && reply.ContentType != edge.ContentTypeUpdateTokenSuccess {
+		return refusal(reply, token)
+	}
+	return err
+}
+
+// SendPosture reports the device's state, if this router is one that checks it.
+func (l *Link) SendPosture(responses []rest_model.PostureResponseCreate) {
+	if l.capabilities.Posture && len(responses) > 0 {
+		l.send(edge.NewPostureResponsesMsg(responses))
+	}
+}
