@@ -18,6 +18,7 @@ const shortestRealToken = time.Minute
 
 // Options describes a test's network. The zero value is one controller with OIDC, and one router.
 type Options struct {
+	// Legacy turns OIDC off. It skips the test on ziti 2.0, whose controller always offers OIDC.
 	Legacy bool
 	// AccessTokenLife is raised to a minute on a real controller, and RefreshTokenLife to a minute more than that.
 	// Cluster.Options has the values in force.
@@ -42,6 +43,8 @@ func (o Options) skipUnsupported(t *testing.T) {
 		t.Skipf("NOT RUN: %s needs %s", o.NeedsReal, zitiVariable)
 	case Real() && o.NeedsTestnet != "":
 		t.Skipf("NOT RUN on a real controller: only the test network has %s", o.NeedsTestnet)
+	case ZitiMajor() >= 2 && o.Legacy:
+		t.Skip("NOT RUN on ziti 2: its controller always offers OIDC, so a legacy login needs ziti 1.6 or the test network")
 	case Real() && (o.Controllers > 1 || o.Routers > 1 || o.CertificateLife != 0):
 		t.Skip("NOT RUN on a real controller: only the test network has several controllers or routers, or short certificates")
 	}

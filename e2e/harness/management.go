@@ -98,6 +98,18 @@ func (r *realNetwork) logIn() error {
 	return err
 }
 
+// takesWrites logs in and makes a change. After a start, ziti 2.0 answers CLUSTER_NO_LEADER until it has elected one.
+func (r *realNetwork) takesWrites() error {
+	if err := r.logIn(); err != nil {
+		return err
+	}
+	id, err := r.create("config-types", object{"name": rand.Text()})
+	if err != nil {
+		return err
+	}
+	return r.call(http.MethodDelete, "config-types/"+id, nil, nil)
+}
+
 func (r *realNetwork) create(kind string, body object) (string, error) {
 	var made entity
 	err := r.call(http.MethodPost, kind, body, &made)

@@ -21,13 +21,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/sandbox"
 )
 
-const (
-	// bootstrapPatience allows for quickstart's RSA keys on a busy machine.
-	bootstrapPatience = 3 * time.Minute
-	// quickstartRouterPort is the router's until it has an address of its own: quickstart binds both to every address.
-	quickstartRouterPort = "3022"
-)
-
 // realNetwork is a real controller and router, run from a copy of the bootstrapped state.
 type realNetwork struct {
 	t        *testing.T // owns the processes
@@ -43,43 +36,13 @@ type realNetwork struct {
 	policies  map[string]bool
 }
 
-// bootstrap has `ziti edge quickstart` make a controller and an enrolled router in dir, once for all tests.
-func bootstrap(dir string) error {
-	if !Real() {
-		return nil
-	}
-	if _, err := cluster.New(1, 1); err != nil {
-		return err
-	}
-	cmd := exec.Command(os.Getenv(zitiVariable), "edge", "quickstart", "--home", dir,
-		"--ctrl-address", cluster.Controller(0).Host(), "--ctrl-port", fmt.Sprint(cluster.AdvertisedPort),
-		"--router-address", cluster.Router(0).Host(), "--router-port", quickstartRouterPort)
-	cmd.Env = []string{"HOME=" + os.TempDir()}
-	quickstart, err := sandbox.Container{}.Start(cmd)
-	if err != nil {
-		return err
-	}
-	defer quickstart.Kill()
-	started := func() error { return contains(quickstart.Output(), []string{"controller and router started"}) }
-	_ = poll(bootstrapPatience, func() error { // until it has started or given up
-		if !quickstart.Running() {
-			return nil
-		}
-		return started()
-	})
-	if err := started(); err != nil {
-		return fmt.Errorf("ziti edge quickstart: %w in:\n%s", err, quickstart.Output())
-	}
-	return nil
-}
-
 func startReal(t *testing.T, underlay *cluster.Cluster, options Options) *realNetwork {
 	t.Helper()
 	r := &realNetwork{
 		t: t, underlay: underlay, dir: filepath.Join(t.TempDir(), "ziti"),
 		processes: map[string]*Process{}, services: map[string]*realService{}, policies: map[string]bool{},
 	}
-	must(t, os.CopyFS(r.dir, os.DirFS(os.Getenv(stateVariable))))
+	must(t, os.CopyFS(r.dir, os.DirFS(singleState())))
 	must(t, r.configure(options))
 	root, err := os.ReadFile(filepath.Join(r.dir, "pki/root-ca/certs/root-ca.cert"))
 	must(t, err)
@@ -122,6 +85,9 @@ func (r *realNetwork) configure(options Options) error {
 // rewrite makes the configuration of ziti's controller or router command from quickstart's, by pairs of old and new text.
 func (r *realNetwork) rewrite(command string, pairs ...string) error {
 	pattern := map[string]string{"controller": "ctrl.yaml", "router": "router-*.yaml"}[command]
+	if ZitiMajor() >= 2 {
+		pattern = filepath.Join(firstInstance, pattern)
+	}
 	found, _ := filepath.Glob(filepath.Join(r.dir, pattern)) // the pattern is well formed
 	if len(found) != 1 {
 		return fmt.Errorf("quickstart left %d files like %s", len(found), pattern)
@@ -130,7 +96,7 @@ func (r *realNetwork) rewrite(command string, pairs ...string) error {
 	if err != nil {
 		return err
 	}
-	text := strings.ReplaceAll(string(content), os.Getenv(stateVariable), r.dir)
+	text := strings.ReplaceAll(string(content), singleState(), r.dir)
 	for i := 0; i < len(pairs); i += 2 {
 		if !strings.Contains(text, pairs[i]) {
 			return fmt.Errorf("this ziti's %s has no %q", pattern, pairs[i])
@@ -166,7 +132,7 @@ func (r *realNetwork) kill(command string) {
 	r.processes[command].Kill()
 }
 
-func (r *realNetwork) StartController(int) error { return r.run("controller", r.logIn) }
+func (r *realNetwork) StartController(int) error { return r.run("controller", r.takesWrites) }
 func (r *realNetwork) StopController(int)        { r.kill("controller") }
 func (r *realNetwork) StopRouter(int)            { r.kill("router") }
 

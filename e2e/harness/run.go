@@ -14,8 +14,11 @@
 //		})
 //	}
 //
-// ZITI_BIN names a ziti binary, and selects the real controller and router. E2E_SIDECAR names the binary under test,
-// which is otherwise built once. A test that fails shows the end of the output of every process that it started.
+// A test that fails shows the end of the output of every process that it started. These variables are optional:
+//
+//   - ZITI_BIN names a ziti binary, 2.0 or 1.6, and selects the real controller and router.
+//   - E2E_ZITI_CACHE names a directory that keeps their keys and database between runs, which saves bootstrapping them.
+//   - E2E_SIDECAR names the binary under test, which is otherwise built once.
 package harness
 
 import (
@@ -41,7 +44,8 @@ import (
 const (
 	zitiVariable    = "ZITI_BIN"
 	sidecarVariable = "E2E_SIDECAR"
-	// stateVariable names the directory of the bootstrapped controller and router, which each test copies.
+	cacheVariable   = "E2E_ZITI_CACHE"
+	// stateVariable tells the sandboxes where the bootstrapped state is.
 	stateVariable = "E2E_ZITI_STATE"
 	// taskVariable has a sandboxed run do a piece of set-up in the place of tests.
 	taskVariable = "E2E_TASK"
@@ -82,7 +86,10 @@ func inside(m *testing.M) (int, error) {
 	if os.Getenv(taskVariable) == "" {
 		return m.Run(), nil
 	}
-	if err := bootstrap(os.Getenv(stateVariable)); err != nil {
+	if !Real() {
+		return 0, nil
+	}
+	if err := createOnce(singleState(), bootstrapSingle); err != nil {
 		return 1, err
 	}
 	return 0, nil
@@ -95,7 +102,14 @@ func outside(m *testing.M) (int, error) {
 		return 1, err
 	}
 	defer os.RemoveAll(dir)
-	if err := errors.Join(findBinaries(dir), os.Setenv(stateVariable, filepath.Join(dir, "ziti")), widenParallelism()); err != nil {
+	if err := findBinaries(dir); err != nil {
+		return 1, err
+	}
+	state, err := stateDir(dir)
+	if err != nil {
+		return 1, fmt.Errorf("%s: %w", cacheVariable, err)
+	}
+	if err := errors.Join(os.Setenv(stateVariable, state), widenParallelism()); err != nil {
 		return 1, err
 	}
 	setUp := exec.Command("/proc/self/exe")
