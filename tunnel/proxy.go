@@ -12,7 +12,7 @@ import (
 // proxiesOf returns the local ports that lead straight to svc.
 func (t *Tunnel) proxiesOf(svc *service.Service) []service.Proxy {
 	switch {
-	case !svc.CanDial || t.config.Mode == HostOnly:
+	case !svc.CanDial || !t.config.Mode.Dials():
 		return nil
 	case svc.Proxy != nil:
 		return []service.Proxy{*svc.Proxy}
@@ -37,13 +37,12 @@ func (t *Tunnel) addProxies(v *view) {
 
 // proxyAddr reads a binding: an address, or an interface, of which an IPv4 address is preferred.
 func (t *Tunnel) proxyAddr(binding string) (netip.Addr, error) {
-	switch addr, err := netip.ParseAddr(binding); {
-	case err == nil:
+	if binding == "" {
+		return t.config.Mode.defaultProxyAddr(), nil
+	}
+	addr, err := netip.ParseAddr(binding)
+	if err == nil {
 		return addr, nil
-	case binding == "" && t.config.Mode == ProxyOnly:
-		return netip.IPv4Unspecified(), nil
-	case binding == "":
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 	}
 	device, err := net.InterfaceByName(binding)
 	if err != nil {
@@ -52,7 +51,8 @@ func (t *Tunnel) proxyAddr(binding string) (netip.Addr, error) {
 	addrs, _ := device.Addrs()
 	var best netip.Addr
 	for _, a := range addrs {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil && !prefix.Addr().IsLinkLocalUnicast() && !best.Is4() {
+		prefix, err := netip.ParsePrefix(a.String())
+		if err == nil && !prefix.Addr().IsLinkLocalUnicast() && !best.Is4() {
 			best = prefix.Addr()
 		}
 	}

@@ -32,26 +32,6 @@ type observer interface {
 	Limited(what string)
 }
 
-// Mode says which flows of local applications the tunnel takes. Services are hosted in every mode.
-type Mode uint8
-
-// The modes.
-const (
-	// Transparent takes whatever a service intercepts, and serves proxy.v1 on loopback.
-	Transparent Mode = iota
-	// Listen takes what ordinary sockets can, and serves proxy.v1 on loopback.
-	Listen
-	// ProxyOnly intercepts nothing, and serves proxy.v1 and Config.Proxies on every address.
-	ProxyOnly
-	// HostOnly takes nothing.
-	HostOnly
-)
-
-// Intercepts reports whether the mode answers for names and takes their flows.
-func (m Mode) Intercepts() bool { return m == Transparent || m == Listen }
-
-func (m Mode) String() string { return [...]string{"tproxy", "listen", "proxy", "host"}[m] }
-
 // Config is all that a Tunnel needs but its networks and its capture.
 type Config struct {
 	Mode Mode
