@@ -35,28 +35,36 @@ var (
 
 // Book maps names to addresses and back. It is safe for concurrent use. Names are compared as they are given.
 type Book struct {
+	pool        netip.Prefix
 	first, size uint32 // the addresses that may be handed out
 	limit       int
+	log         *slog.Logger
+	journal     *journal  // after Open, only writeQueued uses it
+	stalled     sync.Once // warns of a stalled disk
 
-	mu      sync.Mutex // guards all below, and the entries
-	byName  map[string]*entry
-	byAddr  map[netip.Addr]*entry
-	loose   list.List // of the entries that are not kept, longest unused first
-	journal *journal
+	mu        sync.Mutex // guards all below, and the entries
+	byName    map[string]*entry
+	byAddr    map[netip.Addr]*entry
+	evictable list.List      // of the entries that are not kept, longest unused first
+	reserved  []netip.Prefix // sorted; no two overlap
+	queued    *batch         // nil when nothing waits for the writer
+	writing   bool           // whether writeQueued runs
+	closed    bool
 }
 
 type entry struct {
-	name  string
-	addr  netip.Addr
-	used  time.Time
-	place *list.Element // in Book.loose; nil for a kept name
+	name    string
+	addr    netip.Addr
+	used    time.Time
+	place   *list.Element // in Book.evictable; nil for a kept name
+	written *batch        // the write to wait for before the address is handed out, or nil
 }
 
 // Open returns a book over an IPv4 pool, with what the journal file remembers. If that path is empty or cannot be
 // written, the book works from memory and warns once. The caller closes the book.
 func Open(pool netip.Prefix, journal string, log *slog.Logger) *Book {
 	pool = pool.Masked()
-	b := &Book{limit: MaxWildcardNames, byName: map[string]*entry{}, byAddr: map[netip.Addr]*entry{}}
+	b := &Book{pool: pool, log: log, limit: MaxWildcardNames, byName: map[string]*entry{}, byAddr: map[netip.Addr]*entry{}}
 	if pool.Addr().Is4() && pool.Bits() <= 30 {
 		// The first and last addresses look like a network and its broadcast, which some clients refuse.
 		b.first, b.size = number(pool.Addr())+1, uint32(uint64(1)<<(32-pool.Bits())-2)
@@ -83,11 +91,10 @@ func (b *Book) replay(addr netip.Addr, name string) {
 
 // Keep declares the exact names now intercepted, in place of those of the last call, and assigns the missing ones.
 // They do not count against MaxWildcardNames and are never forgotten. The error names the first that got no
-// address; the others are kept all the same.
+// address; the others are kept all the same. Keep does not wait for the journal.
 func (b *Book) Keep(names []string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	defer b.journal.flush(b.byAddr)
 
 	b.keepOnly(names)
 	var failure error
@@ -95,7 +102,8 @@ func (b *Book) Keep(names []string) error {
 		if b.byName[name] != nil {
 			continue
 		}
-		if e, err := b.add(name); err == nil {
+		e, err := b.add(name)
+		if err == nil {
 			b.pin(e)
 		} else if failure == nil {
 			failure = fmt.Errorf("%q: %w", name, err)
@@ -114,33 +122,72 @@ func (b *Book) keepOnly(names []string) {
 			b.pin(e)
 		}
 	}
-	if len(wanted)+b.loose.Len() == len(b.byName) {
+	if len(wanted)+b.evictable.Len() == len(b.byName) {
 		return
 	}
 	for _, e := range b.byName {
 		if e.place == nil && !wanted[e] {
-			b.loosen(e)
+			b.unpin(e)
 		}
 	}
 }
 
-// Assign returns the address of name, which is in the journal by then, and counts as a use of it.
+// Assign returns the address of name, and counts as a use of it. It waits until a new address is in the journal, but
+// for no more than two seconds: a disk that has stalled costs the journal, and not the name.
 func (b *Book) Assign(name string) (netip.Addr, error) {
+	for {
+		e, unwritten, err := b.findOrAdd(name)
+		if err != nil {
+			return netip.Addr{}, err
+		}
+		if unwritten == nil {
+			return e.addr, nil
+		}
+		if !unwritten.await() {
+			b.stalled.Do(func() { b.log.Warn("the address journal's disk is stalled, so some addresses may change at a restart") })
+		}
+		b.mu.Lock()
+		e.written = nil
+		b.mu.Unlock()
+		// Look again, since Reserve may have taken the address meanwhile.
+	}
+}
+
+// findOrAdd also returns the write that the entry still waits for, if there is one.
+func (b *Book) findOrAdd(name string) (*entry, *batch, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if e := b.byName[name]; e != nil {
 		b.touch(e)
-		return e.addr, nil
+		return e, e.unwritten(), nil
 	}
-	defer b.journal.flush(b.byAddr)
 	if !b.shrinkTo(b.limit - 1) {
-		return netip.Addr{}, ErrFull
+		return nil, nil, ErrFull
 	}
 	e, err := b.add(name)
 	if err != nil {
-		return netip.Addr{}, err
+		return nil, nil, err
 	}
-	return e.addr, nil
+	return e, e.unwritten(), nil
+}
+
+// Assigned is Assign for a caller that cannot wait. It fails for a name that is new, or not yet in the journal.
+func (b *Book) Assigned(name string) (netip.Addr, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.byName[name]
+	if e == nil || e.unwritten() != nil {
+		return netip.Addr{}, false
+	}
+	b.touch(e)
+	return e.addr, true
+}
+
+func (e *entry) unwritten() *batch {
+	if e.written != nil && e.written.ended() {
+		e.written = nil
+	}
+	return e.written
 }
 
 // Addr returns the address that name already has.
@@ -164,49 +211,71 @@ func (b *Book) Name(addr netip.Addr) (string, bool) {
 	return "", false
 }
 
-// Close releases the journal. The book goes on working from memory.
-func (b *Book) Close() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.journal.close()
-}
-
 // add gives name the address that its hash points to, or the next free one.
 func (b *Book) add(name string) (*entry, error) {
 	if !validName(name) {
 		return nil, ErrBadName
 	}
-	if uint32(len(b.byAddr)) >= b.size && !b.shrinkTo(b.loose.Len()-1) {
+	if len(b.byAddr) >= b.capacity() && !b.shrinkTo(b.evictable.Len()-1) {
 		return nil, ErrFull
 	}
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
-	offset := uint32(hash.Sum64() % uint64(b.size))
-	for b.byAddr[address(b.first+offset)] != nil {
-		offset = (offset + 1) % b.size
-	}
-	e := b.insert(strings.Clone(name), address(b.first+offset))
-	b.journal.record(e.addr, e.name)
+	e := b.insert(strings.Clone(name), b.nextFree(uint32(hash.Sum64()%uint64(b.size))))
+	e.written = b.enqueue(e.addr, e.name)
 	return e, nil
 }
 
-// shrinkTo forgets loose names that have served their quarantine until n are left, and reports whether it got there.
+// capacity is the number of addresses that names may have.
+func (b *Book) capacity() int {
+	free := int(b.size)
+	for _, prefix := range b.reserved {
+		free -= int(min(lastNumber(prefix), b.first+b.size-1) + 1 - max(number(prefix.Addr()), b.first))
+	}
+	return free
+}
+
+// nextFree returns the first free address from offset on, wrapping around at the pool's end. There must be one.
+func (b *Book) nextFree(offset uint32) netip.Addr {
+	for {
+		if offset >= b.size {
+			offset = 0
+		}
+		addr := address(b.first + offset)
+		reserved := b.reservedPrefix(addr)
+		switch {
+		case reserved.IsValid():
+			offset = lastNumber(reserved) - b.first + 1
+		case b.byAddr[addr] != nil:
+			offset++
+		default:
+			return addr
+		}
+	}
+}
+
+// shrinkTo forgets evictable names that have been unused for Quarantine until n are left, and reports whether it got there.
 func (b *Book) shrinkTo(n int) bool {
-	for b.loose.Len() > max(n, 0) {
-		oldest := b.loose.Front().Value.(*entry)
+	for b.evictable.Len() > max(n, 0) {
+		oldest := b.evictable.Front().Value.(*entry)
 		if time.Since(oldest.used) < Quarantine {
 			break
 		}
-		b.remove(oldest)
-		b.journal.record(oldest.addr, "")
+		b.forget(oldest)
 	}
-	return b.loose.Len() <= n
+	return b.evictable.Len() <= n
+}
+
+// forget removes an entry from the book and from the journal.
+func (b *Book) forget(e *entry) {
+	b.remove(e)
+	b.enqueue(e.addr, "")
 }
 
 func (b *Book) insert(name string, addr netip.Addr) *entry {
 	e := &entry{name: name, addr: addr}
 	b.byName[name], b.byAddr[addr] = e, e
-	b.loosen(e)
+	b.unpin(e)
 	return e
 }
 
@@ -218,19 +287,19 @@ func (b *Book) remove(e *entry) {
 
 func (b *Book) pin(e *entry) {
 	if e.place != nil {
-		b.loose.Remove(e.place)
+		b.evictable.Remove(e.place)
 		e.place = nil
 	}
 }
 
-func (b *Book) loosen(e *entry) {
-	e.used, e.place = time.Now(), b.loose.PushBack(e)
+func (b *Book) unpin(e *entry) {
+	e.used, e.place = time.Now(), b.evictable.PushBack(e)
 }
 
 func (b *Book) touch(e *entry) {
 	if e.place != nil {
 		e.used = time.Now()
-		b.loose.MoveToBack(e.place)
+		b.evictable.MoveToBack(e.place)
 	}
 }
 
@@ -241,6 +310,10 @@ func validName(name string) bool {
 func number(addr netip.Addr) uint32 {
 	octets := addr.As4()
 	return binary.BigEndian.Uint32(octets[:])
+}
+
+func lastNumber(prefix netip.Prefix) uint32 {
+	return number(prefix.Addr()) | (1<<(32-prefix.Bits()) - 1)
 }
 
 func address(n uint32) netip.Addr {

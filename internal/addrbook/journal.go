@@ -33,16 +33,15 @@ var errForeign = errors.New("it belongs to another pool or version")
 //	- 100.100.7.9
 //
 // It is never synced. It has to outlive the process only: a crash of the machine takes the clients with it.
-// Book.mu guards it.
+// It is not safe for concurrent use.
 type journal struct {
 	path, header string
 	log          *slog.Logger
 
-	disabled error    // why the file must never be written
-	file     *os.File // nil while the file is missing, damaged or behind the book
+	disabled error          // why the file must never be written
+	file     io.WriteCloser // nil while the file is missing, damaged or behind the book
 	size     int
 	records  int
-	pending  []byte
 	retryAt  time.Time
 	warned   bool
 }
@@ -59,7 +58,8 @@ func openJournal(path string, pool netip.Prefix, log *slog.Logger, replay func(n
 	if _, err := os.Stat(beside); err == nil {
 		j.path = beside
 	}
-	if j.disabled = j.load(replay); errors.Is(j.disabled, errForeign) {
+	j.disabled = j.load(replay)
+	if errors.Is(j.disabled, errForeign) {
 		j.path = beside
 		j.disabled = j.load(replay)
 	}
@@ -119,27 +119,41 @@ func parseRecord(line string) (addr netip.Addr, name string, ok bool) {
 	return addr, name, whole && err == nil && (kind == "+" && validName(name) || kind == "-" && name == "")
 }
 
-func appendRecord(text []byte, addr netip.Addr, name string) []byte {
-	if name == "" {
-		return fmt.Appendf(text, "- %s\n", addr)
+// record says that addr has name, or no name if that is empty.
+type record struct {
+	addr netip.Addr
+	name string
+}
+
+func appendRecords(text []byte, records []record) []byte {
+	for _, r := range records {
+		if r.name == "" {
+			text = fmt.Appendf(text, "- %s\n", r.addr)
+		} else {
+			text = fmt.Appendf(text, "+ %s %s\n", r.addr, r.name)
+		}
 	}
-	return fmt.Appendf(text, "+ %s %s\n", addr, name)
+	return text
 }
 
-// record notes for the next flush that addr now has name, or none.
-func (j *journal) record(addr netip.Addr, name string) {
-	j.pending = appendRecord(j.pending, addr, name)
-	j.records++
-}
-
-// flush brings the file up to date with live, in one write.
-func (j *journal) flush(live map[netip.Addr]*entry) {
-	pending := j.pending
-	j.pending = nil
-	if len(pending) == 0 || time.Now().Before(j.retryAt) {
+// write adds changes to the file. If the file is missing, behind, or far longer than the book's liveCount names need,
+// it is replaced by what live returns. A failure is logged once, and the next attempt comes after retryAfter.
+func (j *journal) write(changes []record, liveCount int, live func() []record) {
+	if len(changes) == 0 || time.Now().Before(j.retryAt) {
 		return
 	}
-	err := j.write(pending, live)
+	text := appendRecords(nil, changes)
+	j.records += len(changes)
+	var err error
+	switch {
+	case j.disabled != nil:
+		err = j.disabled
+	case j.file == nil || j.records > 2*liveCount+compactSlack || j.size+len(text) > MaxJournalSize:
+		err = j.rewrite(live())
+	default:
+		j.size += len(text)
+		_, err = j.file.Write(text)
+	}
 	if err == nil {
 		return
 	}
@@ -151,24 +165,9 @@ func (j *journal) flush(live map[netip.Addr]*entry) {
 	}
 }
 
-func (j *journal) write(pending []byte, live map[netip.Addr]*entry) error {
-	if j.disabled != nil {
-		return j.disabled
-	}
-	if j.file == nil || j.records > 2*len(live)+compactSlack || j.size+len(pending) > MaxJournalSize {
-		return j.rewrite(live)
-	}
-	j.size += len(pending)
-	_, err := j.file.Write(pending)
-	return err
-}
-
 // rewrite replaces the file, atomically, by one that has only the live records.
-func (j *journal) rewrite(live map[netip.Addr]*entry) error {
-	text := []byte(j.header)
-	for addr, e := range live {
-		text = appendRecord(text, addr, e.name)
-	}
+func (j *journal) rewrite(live []record) error {
+	text := appendRecords([]byte(j.header), live)
 	if len(text) > MaxJournalSize {
 		return fmt.Errorf("the names need more than %d MiB", MaxJournalSize>>20)
 	}
@@ -177,7 +176,8 @@ func (j *journal) rewrite(live map[netip.Addr]*entry) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(text); err == nil {
+	_, err = file.Write(text)
+	if err == nil {
 		err = os.Rename(temp, j.path)
 	}
 	if err != nil {
