@@ -3,6 +3,7 @@ package tunnel
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
@@ -11,10 +12,23 @@ import (
 )
 
 // NameConfig says how the tunnel answers for names.
-type NameConfig struct{}
+type NameConfig struct {
+	// Zones are domains that only the overlay answers, in lower case with no final dot.
+	Zones []string
+}
 
 // nameState is what lookups share.
-type nameState struct{}
+type nameState struct {
+	viewWaiters viewWaiters
+}
+
+// keepAddresses gives each exact name of table an address that no service intercepts as a literal one.
+func (t *Tunnel) keepAddresses(table *route.Table) {
+	t.config.Book.Reserve(table.Prefixes())
+	if err := t.config.Book.Keep(table.Names()); err != nil {
+		t.log.Error("some names have no address; widen --pool", "cause", err)
+	}
+}
 
 // Settled is closed once Lookup has an answer for every name.
 func (t *Tunnel) Settled() <-chan struct{} { return t.settled }
@@ -43,7 +57,7 @@ func (t *Tunnel) Lookup(name string, wantAddress bool) (netip.Addr, dnsproxy.Ver
 			return netip.Addr{}, dnsproxy.Pending
 		}
 	}
-	if under(name, "ziti") {
+	if t.InZone(name) || under(name, "ziti") {
 		t.Refresh()
 		return netip.Addr{}, dnsproxy.Absent
 	}
@@ -61,6 +75,14 @@ func (t *Tunnel) assign(name string) (netip.Addr, dnsproxy.Verdict) {
 	return netip.Addr{}, dnsproxy.Fail
 }
 
+// InZone reports whether only the overlay may answer for name, which is in lower case with no final dot.
+func (t *Tunnel) InZone(name string) bool { return underAny(name, t.config.Names.Zones) }
+
+func underAny(name string, domains []string) bool {
+	return slices.ContainsFunc(domains, func(domain string) bool { return under(name, domain) })
+}
+
+// under reports whether name is domain, or lies below it.
 func under(name, domain string) bool {
 	rest, ok := strings.CutSuffix(name, domain)
 	return ok && (rest == "" || strings.HasSuffix(rest, "."))

@@ -2,11 +2,15 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
+	"strings"
 
 	"github.com/miekg/dns"
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
@@ -15,6 +19,7 @@ import (
 type dnsSettings struct {
 	dnsAddr      netip.AddrPort
 	unanswerable dnsproxy.Unanswerable
+	zones        []string
 }
 
 func (s *settings) dnsTable() []setting {
@@ -23,7 +28,26 @@ func (s *settings) dnsTable() []setting {
 			usage: "where to serve DNS, or off"},
 		{group: captureGroup, name: "dns-unanswerable", compatNames: []string{"dnsUnanswerable"}, initial: "servfail", value: unanswerable(&s.unanswerable),
 			usage: "the answer when no upstream replies"},
+		{group: captureGroup, name: "zones", initial: "ziti", value: list(&s.zones, "DOMAIN,...", parseZones),
+			usage: "domains that only the overlay answers, and that are never forwarded; or none"},
 	}
+}
+
+// parseZones also takes a zone written as .example or *.example. The word none stands for no zones.
+func parseZones(text string) ([]string, error) {
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || textfile.IsBlank(r) })
+	if len(words) == 1 && strings.EqualFold(words[0], "none") {
+		return nil, nil
+	}
+	var zones []string
+	for _, word := range words {
+		zone, err := service.ParseName(strings.TrimPrefix(strings.TrimPrefix(word, "*."), "."))
+		if err != nil || zone == "none" {
+			return nil, errors.New("want domains such as ziti,corp.example; or none by itself")
+		}
+		zones = append(zones, zone)
+	}
+	return zones, nil
 }
 
 func (c *sidecar) dnsConfig() dnsproxy.Config {
@@ -44,4 +68,6 @@ func (c *sidecar) dnsConfig() dnsproxy.Config {
 	return config
 }
 
-func (s *settings) nameConfig(*underlay.Dialer) tunnel.NameConfig { return tunnel.NameConfig{} }
+func (s *settings) nameConfig(*underlay.Dialer) tunnel.NameConfig {
+	return tunnel.NameConfig{Zones: s.zones}
+}

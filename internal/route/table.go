@@ -129,6 +129,9 @@ func (t *Table) Owns(name string) Claim {
 // Names returns the exact names, sorted.
 func (t *Table) Names() []string { return slices.Sorted(maps.Keys(t.names)) }
 
+// Prefixes returns the literal addresses, in no order.
+func (t *Table) Prefixes() []netip.Prefix { return slices.Collect(maps.Keys(t.prefixes)) }
+
 // covering yields the groups whose address covers flow's destination, closest first.
 func (t *Table) covering(flow service.Flow) iter.Seq[*group] {
 	return func(yield func(*group) bool) {
