@@ -77,6 +77,9 @@ type Tunnel struct {
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
+	// hosting ends when the tunnel is to take no more dials from the overlay.
+	hosting    context.Context
+	endHosting context.CancelFunc
 
 	mu       sync.Mutex // guards the rest
 	networks []member   // indexed by service.Key.Network
@@ -90,6 +93,7 @@ func New(config Config) *Tunnel {
 		dirty: make(chan struct{}, 1), settled: make(chan struct{}), flows: newFlowTable(config.MaxFlows),
 	}
 	t.life, t.end = context.WithCancel(context.Background())
+	t.hosting, t.endHosting = context.WithCancel(context.Background())
 	t.view.Store(&view{table: route.Build(nil)})
 	t.Block(fault.New(fault.Starting, "the sidecar is starting"))
 	return t
@@ -115,7 +119,14 @@ func (t *Tunnel) Changed() {
 func (t *Tunnel) Run(ctx context.Context, capture capture) {
 	t.Block(nil)
 	r := &reconciler{Tunnel: t, capture: capture, hosted: map[service.Key]*hosted{}}
-	r.follow(ctx.Done())
+	defer context.AfterFunc(ctx, t.endHosting)()
+	r.follow(t.hosting.Done())
+	if ctx.Err() == nil {
+		r.draining = true
+		r.host(nil)
+		t.log.Info("stopped hosting")
+		r.follow(ctx.Done())
+	}
 
 	t.Block(fault.New(fault.Draining, "the sidecar is shutting down"))
 	t.log.Info("draining", "flows", t.flows.totals().Open, "limit", t.config.Drain)
@@ -132,6 +143,9 @@ func (t *Tunnel) Run(ctx context.Context, capture capture) {
 	total := t.flows.totals()
 	t.log.Info("stopped", "dials", total.Dials, "failed", total.Failed(), "aborted", total.Aborted, "sent", total.Sent, "received", total.Received)
 }
+
+// StopHosting removes the terminators for good. Open flows go on, and applications can still dial.
+func (t *Tunnel) StopHosting() { t.endHosting() }
 
 // Close disconnects the networks.
 func (t *Tunnel) Close() {

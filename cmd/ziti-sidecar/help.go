@@ -20,7 +20,7 @@ type command struct {
 
 func commands() []command {
 	running := []group{identityGroup, enrollGroup, pathGroup, captureGroup, flowGroup, healthGroup, logGroup}
-	return []command{{
+	return append([]command{{
 		name: "enroll", summary: "turn a one-time token into an identity file; safe to repeat", run: runEnroll,
 		groups: []group{identityGroup, enrollGroup, pathGroup, timeoutGroup, logGroup},
 		about: `A valid identity is kept as it is. The token is sent only once the file is known to be writable.
@@ -75,7 +75,7 @@ With a COMMAND, it becomes that command.
 		name: "edge enroll", args: "[JWT]", summary: "enroll, beside the token's file unless --out says where", run: runEdgeEnroll,
 		groups: []group{identityGroup, enrollGroup, pathGroup, timeoutGroup, logGroup, compatGroup}, compat: true,
 		about: "  ziti-sidecar edge enroll --jwt agent.jwt --out agent.json\n  ziti-sidecar edge enroll ca.jwt --cert client.pem --key client.key",
-	}}
+	}}, hookCommands()...)
 }
 
 func printUsage(w io.Writer, cmd command) {

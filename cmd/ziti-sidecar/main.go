@@ -76,6 +76,7 @@ func execute(ctx context.Context, p process, args []string) (exitCode int) {
 	if !errors.As(err, new(silentError)) {
 		fmt.Fprintln(p.stderr, "error:", failure.Report())
 	}
+	s.lingerAfter(ctx, cmd, failure)
 	return failure.Reason.ExitCode()
 }
 

@@ -72,6 +72,7 @@ func (s *settings) serve(ctx context.Context) error {
 	servers, serving := errgroup.WithContext(serving)
 	context.AfterFunc(serving, stop)
 	go memory.Tend(serving, s.log)
+	onPreStop(ctx, c.tunnel.StopHosting)
 
 	err = c.startServers(serving, servers)
 	if err == nil {

@@ -51,6 +51,7 @@ type settings struct {
 	identitySettings
 	captureSettings
 	dnsSettings
+	lingerSettings
 
 	mode tunnel.Mode
 
@@ -98,6 +99,6 @@ func newSettings(p process) *settings {
 		{group: logGroup, name: "log-format", initial: "auto", value: choice(&s.logFormat, option("auto", "auto"), option("json", "json"), option("text", "text")),
 			usage: "auto is text on a terminal, and else JSON"},
 		{group: logGroup, name: "log-connections", value: toggle(&s.logConnections), usage: "log a line for each flow when it ends"},
-	}, s.compat.table())
+	}, s.lingerTable(), s.compat.table())
 	return s
 }

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+)
+
+const (
+	// stopHostingSignal is a signal and not a route, because the application shares the pod's network and is not trusted.
+	stopHostingSignal = syscall.SIGUSR1
+	// terminationLog is the default of a container's terminationMessagePath.
+	terminationLog = "/dev/termination-log"
+	// startedFile, in the identity directory, names the pod sandbox in which the application was allowed to start.
+	startedFile = ".started"
+)
+
+// hookCommands are what the kubelet runs inside the sidecar's container.
+func hookCommands() []command {
+	return []command{{
+		name: "post-start", args: "[HOST[:PORT] ...]", summary: "hold the application back, as the postStart hook of the sidecar's container", run: runPostStart,
+		groups: []group{timeoutGroup, healthGroup},
+		about: `Waits as wait does, and writes a failure into the container's termination message, for kubectl describe.
+When the sidecar restarts beside a running application, there is nothing to hold back, and it ends at once.
+
+  ziti-sidecar post-start --timeout 60s gateway.ziti:443`,
+	}, {
+		name: "pre-stop", summary: "stop hosting, as the preStop hook of the sidecar's container", run: runPreStop,
+		about: `Sends SIGUSR1 to the sidecar, which must be process 1 of this container. The sidecar then takes no new dials
+for the services that it hosts. Open connections go on, and the application can still dial out.
+
+  ziti-sidecar pre-stop`,
+	}}
+}
+
+func runPostStart(ctx context.Context, s *settings) error {
+	if s.flags.ArgsLenAtDash() >= 0 {
+		return usageError{errors.New("post-start runs no command; use wait for that")}
+	}
+	// A hook that fails gets the sidecar killed. Once the application runs, that would take its DNS and all its
+	// services away because one required service is down.
+	marker, sandbox := filepath.Join(s.identityDir, startedFile), sandboxID()
+	recorded, _ := os.ReadFile(marker)
+	if sandbox != "" && string(recorded) == sandbox {
+		return nil
+	}
+	if err := runWait(ctx, s); err != nil {
+		writeTerminationMessage(err)
+		return err
+	}
+	_ = os.WriteFile(marker, []byte(sandbox), 0o600) // without it, the next start only waits again
+	return nil
+}
+
+// writeTerminationMessage is needed because the kubelet leaves a hook's output out of its events.
+func writeTerminationMessage(failure error) {
+	file, err := os.OpenFile(terminationLog, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil { // not in a pod
+		return
+	}
+	defer file.Close()
+	fmt.Fprintln(file, "error:", fault.From(failure).Report())
+}
+
+func runPreStop(_ context.Context, s *settings) error {
+	if err := s.atMostArgs(0); err != nil {
+		return err
+	}
+	self, selfErr := os.Stat("/proc/self/exe")
+	first, firstErr := os.Stat("/proc/1/exe")
+	if selfErr != nil || firstErr != nil || os.Getpid() == 1 || !os.SameFile(self, first) {
+		return fault.New(fault.SidecarAbsent, "process 1 is not the sidecar, so no signal was sent").
+			WithCheck("run pre-stop in the sidecar's container, in a pod without shareProcessNamespace or hostPID; or send SIGUSR1 to the sidecar yourself")
+	}
+	return syscall.Kill(1, stopHostingSignal)
+}
+
+// onPreStop calls stopHosting when pre-stop asks for it, unless ctx has ended by then.
+func onPreStop(ctx context.Context, stopHosting func()) {
+	asked := make(chan os.Signal, 1)
+	signal.Notify(asked, stopHostingSignal)
+	go func() {
+		defer signal.Stop(asked)
+		select {
+		case <-asked:
+			stopHosting()
+		case <-ctx.Done():
+		}
+	}()
+}

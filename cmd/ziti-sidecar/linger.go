@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/healthz"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+)
+
+// lingerSettings say how long a sidecar outlives its own failure.
+type lingerSettings struct {
+	linger time.Duration
+}
+
+func (s *settings) lingerTable() []setting {
+	return []setting{
+		{group: healthGroup, name: "linger", initial: "0s", value: parsed(&s.linger, "TIME", parseDuration),
+			usage: "how long a sidecar that has failed keeps its health port open, to tell wait the reason, before it exits"},
+	}
+}
+
+// lingerAfter keeps a failed sidecar's process alive for --linger, or until ctx ends. The kubelet starts the next init
+// container only while it sees the sidecar running, and restarts a sidecar without end. If the sidecar exited at once,
+// `wait` would never run, and the pod would never fail.
+func (s *settings) lingerAfter(ctx context.Context, cmd command, failure *fault.Error) {
+	if !slices.Contains([]string{"run", "tproxy", "proxy", "host", "tunnel"}, cmd.name) {
+		return
+	}
+	// The failure may be a bad setting, at which parsing stopped before it came to these two.
+	for _, setting := range s.table {
+		if (setting.name == "linger" || setting.name == "health-addr") && !s.given(setting.name) {
+			_ = s.fromEnvironment(setting) // a bad value leaves the setting off
+		}
+	}
+	if s.linger == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.linger)
+	defer cancel()
+	// Without the port the process stays all the same, so that `wait` runs and fails the pod at its timeout.
+	if s.healthAddr != "" {
+		listener, err := net.Listen("tcp", s.healthAddr)
+		if err == nil {
+			healthz.ServeFailure(ctx, listener, version, failure)
+		}
+	}
+	<-ctx.Done()
+}
