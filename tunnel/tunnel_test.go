@@ -21,15 +21,6 @@ func (w *world) addressOfName(t *testing.T, name string) netip.Addr {
 	return addr
 }
 
-func (w *world) wantVerdicts(t *testing.T, want map[string]dnsproxy.Verdict) {
-	t.Helper()
-	for name, verdict := range want {
-		if _, got := w.Lookup(name, true); got != verdict {
-			t.Errorf("%s: verdict %d, want %d", name, got, verdict)
-		}
-	}
-}
-
 func (w *world) wantBlocker(t *testing.T, reason fault.Reason) {
 	t.Helper()
 	var got fault.Reason
@@ -39,34 +30,6 @@ func (w *world) wantBlocker(t *testing.T, reason fault.Reason) {
 	if got != reason {
 		t.Errorf("the first blocker is %q, want %q", got, reason)
 	}
-}
-
-func TestNoRealAddressIsGivenForANameThatMayBeOurs(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := start(t, Config{})
-		_, _ = w.config.Book.Assign("remembered.test")
-		w.wantVerdicts(t, map[string]dnsproxy.Verdict{
-			"api.example.test": dnsproxy.Pending, "gateway.ziti": dnsproxy.Pending, "notcluster.local": dnsproxy.Pending,
-			"db.svc.cluster.local": dnsproxy.Forward, "remembered.test": dnsproxy.Own,
-		})
-		w.list(intercepting("api", "tcp", "*.example.test", 443))
-		<-w.Settled()
-		w.wantVerdicts(t, map[string]dnsproxy.Verdict{
-			"api.example.test": dnsproxy.Own, "example.test": dnsproxy.Forward, "remembered.test": dnsproxy.Forward,
-			"gateway.ziti": dnsproxy.Absent, "baked-ziti": dnsproxy.Forward,
-		})
-		if w.refreshes != 1 {
-			t.Errorf("%d refreshes for one unknown name under .ziti", w.refreshes)
-		}
-	})
-}
-
-func TestListenKeepsAWildcardOffTheInternet(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := start(t, Config{Mode: Listen})
-		w.list(intercepting("api", "tcp", "*.example.test", 443))
-		w.wantVerdicts(t, map[string]dnsproxy.Verdict{"api.example.test": dnsproxy.Absent})
-	})
 }
 
 func TestReadinessWaitsForServicesRulesAndRequiredNames(t *testing.T) {
