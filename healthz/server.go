@@ -53,6 +53,8 @@ type CheckResult struct {
 	Ready bool           `json:"ready"`
 	// Fault is why it is not ready, else why the target took no dial, else nil.
 	Fault *fault.Error `json:"fault,omitempty"`
+	// Final is set when the sidecar has failed and is about to exit, so that asking again is of no use.
+	Final bool `json:"final,omitempty"`
 }
 
 // Verdict is another name for CheckResult, which programs written against earlier releases use.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/host"
@@ -16,22 +17,27 @@ import (
 
 // hosted is a service whose terminators and health checks are running.
 type hosted struct {
-	service *service.Service
-	stop    func()
+	service  *service.Service
+	watchers []*host.Watcher // one for each of service.Hosts
+	stop     func()
 }
 
-// host makes the hosted services those of services. One whose hosting has not changed is left alone.
+// host makes the hosted services those of services. A service keeps its terminators if its hosting has not changed,
+// or has changed only in cost or precedence.
 func (r *reconciler) host(services []*service.Service) {
 	next := map[service.Key]*hosted{}
 	for _, svc := range services {
 		old := r.hosted[svc.Key]
 		switch {
 		case len(svc.Hosts) == 0:
-		case old != nil && old.service.Name == svc.Name && old.service.Encrypted == svc.Encrypted && reflect.DeepEqual(old.service.Hosts, svc.Hosts):
+		case old != nil && sameBinding(old.service, svc):
+			for i, config := range svc.Hosts {
+				old.watchers[i].SetBase(config.CostPrecedence)
+			}
 			next[svc.Key] = old
 			delete(r.hosted, svc.Key)
 		default:
-			next[svc.Key] = &hosted{svc, r.startHosting(svc, r.capture)}
+			next[svc.Key] = r.startHosting(svc, r.capture)
 		}
 	}
 	for _, old := range r.hosted {
@@ -40,22 +46,33 @@ func (r *reconciler) host(services []*service.Service) {
 	r.hosted = next
 }
 
-func (t *Tunnel) startHosting(svc *service.Service, capture capture) (stop func()) {
+// sameBinding reports whether the terminators of a can serve b, once they have its cost and precedence.
+func sameBinding(a, b *service.Service) bool {
+	return a.Name == b.Name && a.Encrypted == b.Encrypted && slices.EqualFunc(a.Hosts, b.Hosts, func(a, b service.Host) bool {
+		a.CostPrecedence = b.CostPrecedence
+		return reflect.DeepEqual(a, b)
+	})
+}
+
+func (t *Tunnel) startHosting(svc *service.Service, capture capture) *hosted {
 	ctx, cancel := context.WithCancel(t.life)
+	h := &hosted{service: svc}
 	var terminators []terminator
 	var checks sync.WaitGroup
 	for _, config := range svc.Hosts {
 		bound := t.networkOf(svc).Host(svc, config, func(call relay.Call) { t.answer(svc, config, capture, call) })
-		terminators = append(terminators, bound)
-		checks.Go(func() { host.Watch(ctx, t.config.Underlay, config, bound) })
+		watcher := host.NewWatcher(t.config.Underlay, config, bound)
+		terminators, h.watchers = append(terminators, bound), append(h.watchers, watcher)
+		checks.Go(func() { watcher.Run(ctx) })
 	}
-	return func() {
+	h.stop = func() {
 		cancel()
 		checks.Wait()
 		for _, bound := range terminators {
 			bound.Close()
 		}
 	}
+	return h
 }
 
 // answer serves one dial from the overlay. The backend is connected first, so that the dialer hears of its failure.
@@ -134,7 +151,8 @@ func (t *Tunnel) resolveFor(ctx context.Context, config service.Host, call relay
 	defer context.AfterFunc(ctx, circuit.Abort)()
 	for err == nil {
 		var question []byte
-		if question, err = circuit.Next(); err == nil {
+		question, err = circuit.Next()
+		if err == nil {
 			_, err = circuit.Write(host.Resolve(ctx, t.config.Underlay.Exchange, config, question))
 		}
 	}

@@ -49,13 +49,14 @@ func (t *Tunnel) find(v *view, target route.Target) (*service.Service, service.F
 		return t.findByName(v, target, wanted)
 	}
 	if target.Name != "" {
-		if v.table.Owns(target.Name) == route.Wildcard && t.config.Mode == Listen {
+		if v.table.Owns(target.Name) == route.Wildcard && t.config.Mode.OpensPorts() {
 			return nil, wanted, unlistened(target, v.unserved[serving[0].Name])
 		}
-		var err error
-		if target.Addr, err = t.config.Book.Assign(target.Name); err != nil {
+		addr, err := t.config.Book.Assign(target.Name)
+		if err != nil {
 			return nil, wanted, fault.New(fault.LimitReached, "%s: %w", target.Name, err).WithCheck("--pool")
 		}
+		target.Addr = addr
 	}
 	for _, protocol := range []service.Protocol{service.TCP, service.UDP} {
 		dst := netip.AddrPortFrom(target.Addr, cmp.Or(target.Port, lowestPort(serving, protocol)))
@@ -114,7 +115,7 @@ func sourceFor(dst netip.AddrPort) netip.AddrPort {
 
 // listening checks that the listen back end has a socket for a flow.
 func (t *Tunnel) listening(v *view, svc *service.Service, wanted service.Flow) error {
-	if t.config.Mode != Listen {
+	if !t.config.Mode.OpensPorts() {
 		return nil
 	}
 	listener := route.Listener{Addr: wanted.Dst, Protocol: wanted.Protocol}

@@ -2,27 +2,22 @@ package tunnel
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
 
 const (
-	// retryEvery is the pace of work that no event announces: a port that was taken, a required service.
-	retryEvery = 500 * time.Millisecond
+	// applyRetry is the pause before another try at a port that was taken, or at rules that the kernel refused.
+	applyRetry = 500 * time.Millisecond
 	// warmServices is how many services get their service session ahead of their first dial. Each costs the controller a signature.
 	warmServices = 16
 )
-
-// capture is the kernel's side of the tunnel.
-type capture interface {
-	Apply(route.Plan) (map[route.Listener]error, error)
-	AddSourceAddr(netip.Addr) (release func(), err error)
-}
 
 // view is one consistent state of the services. It never changes once it is published.
 type view struct {
@@ -51,32 +46,51 @@ type reconciler struct {
 	draining bool
 	ready    bool
 	reported map[finding]bool
+
+	// While a required service is missing, refreshDue fires when it is time to ask the controller again.
+	refreshBackoff retry.Backoff
+	refreshDue     <-chan time.Time
 }
 
+// follow reconciles after each change, until stop is closed.
 func (r *reconciler) follow(stop <-chan struct{}) {
 	for {
 		r.reconcile()
 		v := r.view.Load()
-		awaited := v.complete && len(r.missing(v)) > 0
-		if awaited {
-			r.Refresh()
-		}
+		r.scheduleRefresh(v)
 		r.logReadiness(v)
-		var retry <-chan time.Time
-		if awaited || v.broken != nil || len(v.listenErrs) > 0 {
-			retry = time.After(retryEvery)
+		var applyDue <-chan time.Time
+		if v.broken != nil || len(v.listenErrs) > 0 {
+			applyDue = time.After(applyRetry)
 		}
 		select {
 		case <-stop:
 			return
 		case <-r.dirty:
-		case <-retry:
+		case <-applyDue:
+		case <-r.refreshDue:
+			r.refreshDue = nil
+			r.Refresh()
 		}
+	}
+}
+
+// scheduleRefresh asks for a required service that the controller has not listed, soon at first and then ever more
+// rarely. A `wait` that is running asks for itself, and so keeps the pace up.
+func (r *reconciler) scheduleRefresh(v *view) {
+	unlisted := func(p status.Problem) bool { return p.Reason != fault.PortInUse }
+	switch {
+	case !v.complete || !slices.ContainsFunc(r.missing(v), unlisted):
+		r.refreshBackoff.Reset()
+		r.refreshDue = nil
+	case r.refreshDue == nil:
+		r.refreshDue = time.After(r.refreshBackoff.Next())
 	}
 }
 
 // reconcile rebuilds everything from a whole snapshot. The kernel's rules go in before the table is published.
 func (r *reconciler) reconcile() {
+	defer r.names.viewWaiters.take()() // AwaitServices returns once this pass has published its view
 	listed, some, complete := r.snapshot()
 	old := r.view.Load()
 	changed := old.byKey == nil || complete != old.complete || !slices.Equal(listed, r.listed)
@@ -88,13 +102,12 @@ func (r *reconciler) reconcile() {
 		r.listed, next = listed, r.build(listed, complete)
 	}
 	plan := route.Plan{Listeners: next.listeners}
-	if r.config.Mode == Transparent {
+	if r.config.Mode.InstallsRules() {
 		plan.Rules = next.table.Rules()
 	}
-	var err error
 	r.publishing.Lock()
-	next.listenErrs, err = r.capture.Apply(plan)
-	next.broken = status.Note(old.broken, err)
+	listenErrs, err := r.capture.Apply(plan)
+	next.listenErrs, next.broken = listenErrs, status.Note(old.broken, err)
 	r.view.Store(&next)
 	r.publishing.Unlock()
 	if complete && !old.complete {
@@ -110,18 +123,20 @@ func (r *reconciler) reconcile() {
 		r.running.Go(func() { r.warm(&next) })
 	}
 	if old.complete {
-		r.log.Info("services changed", "services", len(next.services))
+		r.logChanges(old, &next)
 	}
 }
 
-// snapshot gathers the networks' services. An identity that is rejected does not keep the others' view incomplete,
-// and yields the services that another has too. It keeps the rest, so that their names do not go around the overlay.
+// snapshot gathers the networks' services, and reports whether some and whether all networks have listed theirs. The
+// others do not wait for an identity that is rejected. Its services stay intercepted, so that their traffic does not
+// go around the overlay, except for those that a working identity may dial too.
 func (r *reconciler) snapshot() (all []*service.Service, some, complete bool) {
 	complete = true
 	var ofRejected []*service.Service
 	for _, n := range r.joined() {
 		services, listed := n.Services()
-		if some = some || listed; n.Rejected() {
+		some = some || listed
+		if n.Rejected() {
 			ofRejected = append(ofRejected, services...)
 		} else {
 			all, complete = append(all, services...), complete && listed
@@ -150,18 +165,16 @@ func (r *reconciler) build(listed []*service.Service, complete bool) view {
 	}
 	if r.config.Mode.Intercepts() {
 		v.table = route.Build(v.services)
-		if err := r.config.Book.Keep(v.table.Names()); err != nil {
-			r.log.Error("some names have no address; widen --pool", "cause", err)
-		}
+		r.keepAddresses(v.table)
 	}
-	if r.config.Mode == Listen {
+	if r.config.Mode.OpensPorts() {
 		var unserved []route.Unserved
 		v.listeners, unserved = v.table.Listeners(r.config.Book.Addr)
 		for _, u := range unserved {
 			v.unserved[u.Service] = append(v.unserved[u.Service], u.Why)
 		}
 	}
-	if r.config.Mode != HostOnly {
+	if r.config.Mode.Dials() {
 		r.addProxies(&v)
 	}
 	return v
@@ -183,37 +196,4 @@ func (t *Tunnel) warm(v *view) {
 			t.networkOf(svc).Warm(t.life, svc)
 		}
 	}
-}
-
-// finding is something about the services that an operator should hear of once.
-type finding struct{ service, text string }
-
-func (r *reconciler) logFindings(v *view) {
-	current := map[finding]bool{}
-	note := func(f finding, message string) {
-		if current[f] = true; !r.reported[f] {
-			r.log.Warn(message, "service", f.service, "why", f.text)
-		}
-	}
-	for name, problems := range r.problems(v) {
-		for _, text := range problems {
-			note(finding{name, text}, "service not fully served")
-		}
-	}
-	for _, conflict := range v.table.Conflicts() {
-		note(finding{conflict.Loser, conflict.String()}, "services conflict")
-	}
-	r.reported = current
-}
-
-func (r *reconciler) logReadiness(v *view) {
-	blockers := r.Blockers()
-	switch ready := len(blockers) == 0; {
-	case ready == r.ready, r.draining:
-	case ready:
-		r.log.Info("ready", "services", len(v.services), "uptime", time.Since(r.started).Round(time.Millisecond))
-	default:
-		r.log.Warn("not ready", "error", &blockers[0].Error)
-	}
-	r.ready = len(blockers) == 0
 }

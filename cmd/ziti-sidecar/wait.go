@@ -89,6 +89,9 @@ func (w *waiter) await(ctx context.Context, target *route.Target) error {
 	var last healthz.CheckResult
 	for !underlay.Ended(ctx) {
 		checked := w.client.Check(ctx, target)
+		if checked.Final && checked.Fault != nil {
+			return fmt.Errorf("the sidecar has failed: %w", checked.Fault)
+		}
 		if bypassed := w.checkResolver(checked.DNS); bypassed != nil {
 			return bypassed
 		}

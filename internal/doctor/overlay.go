@@ -2,9 +2,7 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +11,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
@@ -56,13 +53,6 @@ func (c Config) skipped(checks, why string) Result {
 	return result(Skip, "the rest", "%s: %s", strings.TrimPrefix(strings.Join(names, ", "), ", "), why)
 }
 
-// noCapture lets a tunnel work out its routes without touching the kernel.
-type noCapture struct{}
-
-func (noCapture) Apply(route.Plan) (map[route.Listener]error, error) { return nil, nil }
-
-func (noCapture) AddSourceAddr(netip.Addr) (func(), error) { return nil, errors.ErrUnsupported }
-
 // enrolled runs a tunnel of its own that captures and hosts nothing, and reports what it meets.
 func (c Config) enrolled(ctx context.Context) []Result {
 	t := tunnel.New(tunnel.Config{Mode: c.Mode, Pool: c.Pool, Book: addrbook.Open(c.Pool, "", c.Log), DialOnly: true, Log: c.Log})
@@ -75,7 +65,7 @@ func (c Config) enrolled(ctx context.Context) []Result {
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	running.Go(func() { t.Run(ctx, noCapture{}) })
+	running.Go(func() { t.Run(ctx, tunnel.NullCapture{}) })
 
 	report := firstAttempts(ctx, t)
 	var results []Result

@@ -19,14 +19,18 @@ const (
 	IdentityRejected Reason = "identity_rejected"
 	CertExpired      Reason = "cert_expired"
 
-	NoNetAdmin       Reason = "no_net_admin"
-	PortInUse        Reason = "port_in_use"
-	PoolOverlap      Reason = "pool_overlap"
-	ResolverBypassed Reason = "resolver_bypassed"
-	SidecarAbsent    Reason = "sidecar_absent"
-	Starting         Reason = "starting"
-	Draining         Reason = "draining"
-	LimitReached     Reason = "limit_reached"
+	NoNetAdmin        Reason = "no_net_admin"
+	KernelUnsupported Reason = "kernel_unsupported"
+	CaptureBlocked    Reason = "capture_blocked"
+	CaptureLost       Reason = "capture_lost"
+	ResolverFailed    Reason = "resolver_failed"
+	PortInUse         Reason = "port_in_use"
+	PoolOverlap       Reason = "pool_overlap"
+	ResolverBypassed  Reason = "resolver_bypassed"
+	SidecarAbsent     Reason = "sidecar_absent"
+	Starting          Reason = "starting"
+	Draining          Reason = "draining"
+	LimitReached      Reason = "limit_reached"
 
 	DNSUpstream           Reason = "dns_upstream"
 	ControllerUnreachable Reason = "controller_unreachable"
@@ -49,7 +53,10 @@ func byExitCode() [][]Reason {
 		1: {Internal},
 		2: {BadConfig},
 		3: {TokenMalformed, TokenExpired, TokenRejected, IdentityInvalid, IdentityRejected, CertExpired},
-		4: {NoNetAdmin, PortInUse, PoolOverlap, ResolverBypassed, SidecarAbsent, Starting, Draining, LimitReached},
+		4: {
+			NoNetAdmin, KernelUnsupported, CaptureBlocked, CaptureLost, PortInUse, PoolOverlap, ResolverBypassed, ResolverFailed,
+			SidecarAbsent, Starting, Draining, LimitReached,
+		},
 		5: {DNSUpstream, ControllerUnreachable, ControllerTLS, RouterUnreachable, RouterTooOld},
 		6: {NoService, PostureDenied, NoIntercept, WrongPort, NoRouter, NoHost, BackendFailed},
 	}

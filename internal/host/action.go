@@ -33,8 +33,8 @@ func (s streak) fires(a service.Action) bool {
 	return triggered && s.count >= a.Count && s.last.Sub(s.first).Round(streakPrecision) >= a.Duration
 }
 
-// react runs in order the actions that s fires, on a terminator that started at base and stands at before.
-// It returns the new cost or precedence, and whether to send a health event.
+// react runs in order the actions that s fires. base is the terminator's configured cost and precedence, and before
+// its current ones. It returns the new ones, and whether to send a health event.
 func react(actions []service.Action, s streak, base, before service.CostPrecedence) (after service.CostPrecedence, event bool) {
 	after = before
 	for _, a := range actions {

@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
@@ -10,8 +11,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// Reporter tells the network what a terminator's checks decided. Watch makes one call at a time, and none after it
-// has returned.
+// Reporter tells the network what a terminator's checks decided. A Watcher makes one call at a time.
 type Reporter interface {
 	// Update is called when the cost or precedence has moved.
 	Update(service.CostPrecedence)
@@ -19,29 +19,55 @@ type Reporter interface {
 	Health(pass bool)
 }
 
-// Watch runs h's checks side by side, each at once and then at its interval, until ctx ends. It returns at once if
+// Watcher runs the health checks of one terminator, and keeps its cost and precedence.
+type Watcher struct {
+	dialer Dialer
+	checks []service.Check
+
+	// mu is held across calls to reporter, so that updates arrive in the order in which they were decided.
+	mu       sync.Mutex
+	reporter Reporter
+	// base is what the config says, and costPrecedence is what the checks have made of it.
+	base, costPrecedence service.CostPrecedence
+}
+
+// NewWatcher returns a watcher of h that has not begun.
+func NewWatcher(d Dialer, h service.Host, r Reporter) *Watcher {
+	return &Watcher{dialer: d, checks: h.Checks, reporter: r, base: h.CostPrecedence, costPrecedence: h.CostPrecedence}
+}
+
+// Run runs the checks side by side, each at once and then at its interval, until ctx ends. It returns at once if
 // there are none. A check that starts or stops failing is logged on the default logger.
-func Watch(ctx context.Context, d Dialer, h service.Host, r Reporter) {
-	w := &watcher{dialer: d, reporter: r, base: h.CostPrecedence, costPrecedence: h.CostPrecedence}
+func (w *Watcher) Run(ctx context.Context) {
 	var checks sync.WaitGroup
-	for _, check := range h.Checks {
+	for _, check := range w.checks {
 		checks.Go(func() { w.run(ctx, check) })
 	}
 	checks.Wait()
 }
 
-// watcher is the state that the checks of one terminator share.
-type watcher struct {
-	dialer Dialer
-	base   service.CostPrecedence
-
-	// mu is held across calls to reporter, so that updates arrive in the order in which they were decided.
-	mu             sync.Mutex
-	reporter       Reporter
-	costPrecedence service.CostPrecedence
+// SetBase changes the configured cost and precedence. What the checks have decided stays: the cost that they have
+// added, and the mark of an unhealthy terminator.
+func (w *Watcher) SetBase(base service.CostPrecedence) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	next := base
+	next.Cost = uint16(min(int(base.Cost)+int(w.costPrecedence.Cost-w.base.Cost), math.MaxUint16))
+	if w.costPrecedence.Precedence != w.base.Precedence {
+		next.Precedence = w.costPrecedence.Precedence
+	}
+	w.base = base
+	w.report(next)
 }
 
-func (w *watcher) run(ctx context.Context, check service.Check) {
+func (w *Watcher) report(costPrecedence service.CostPrecedence) {
+	if costPrecedence != w.costPrecedence {
+		w.costPrecedence = costPrecedence
+		w.reporter.Update(costPrecedence)
+	}
+}
+
+func (w *Watcher) run(ctx context.Context, check service.Check) {
 	ticker := time.NewTicker(check.Interval)
 	defer ticker.Stop()
 	var s streak
@@ -63,17 +89,14 @@ func (w *watcher) run(ctx context.Context, check service.Check) {
 	}
 }
 
-func (w *watcher) act(actions []service.Action, s streak) {
+func (w *Watcher) act(actions []service.Action, s streak) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	costPrecedence, event := react(actions, s, w.base, w.costPrecedence)
 	if event {
 		w.reporter.Health(s.pass)
 	}
-	if costPrecedence != w.costPrecedence {
-		w.costPrecedence = costPrecedence
-		w.reporter.Update(costPrecedence)
-	}
+	w.report(costPrecedence)
 }
 
 func logChange(ctx context.Context, check service.Check, before streak, err error) {

@@ -18,7 +18,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// reports has no lock, so the race detector holds Watch to one call at a time.
+// reports has no lock, so the race detector holds a Watcher to one call at a time.
 type reports struct {
 	start time.Time
 	lines []string
@@ -34,7 +34,7 @@ func watchFor(t *testing.T, duration time.Duration, d dialFunc, checks string) [
 	ctx, cancel := context.WithTimeout(t.Context(), duration)
 	defer cancel()
 	r := &reports{start: time.Now()}
-	Watch(ctx, d, hosted(t, `{"protocol":"tcp","address":"db","port":1,"listenOptions":{"cost":3},"portChecks":[`+checks+`]}`), r)
+	NewWatcher(d, hosted(t, `{"protocol":"tcp","address":"db","port":1,"listenOptions":{"cost":3},"portChecks":[`+checks+`]}`), r).Run(ctx)
 	return r.lines
 }
 
@@ -117,4 +117,22 @@ func TestHTTPCheck(t *testing.T) {
 			t.Errorf("described as %q", got)
 		}
 	}
+}
+
+func TestANewBaseKeepsWhatTheChecksDecided(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &reports{start: time.Now()}
+		w := NewWatcher(dialFunc(hang), hosted(t, `{"protocol":"tcp","address":"db","port":1,"listenOptions":{"cost":3},"portChecks":[
+			{"address":"db:1","interval":"1h","timeout":"1s","actions":[
+				{"trigger":"fail","action":"increase cost 10"},{"trigger":"fail","action":"mark unhealthy"}]}]}`), r)
+		w.SetBase(service.CostPrecedence{Cost: 5, Precedence: service.PrecedenceRequired})
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		w.Run(ctx)
+		w.SetBase(service.CostPrecedence{Cost: 70})
+		w.SetBase(service.CostPrecedence{Cost: 70})
+		if want := []string{"0s {5 required}", "1s {15 failed}", "2s {80 failed}"}; !slices.Equal(r.lines, want) {
+			t.Errorf("got %q, want %q", r.lines, want)
+		}
+	})
 }
