@@ -30,7 +30,7 @@ func setRecoveryAPIs(t *testing.T, pod *harness.Pod, controllers ...int) {
 }
 
 func TestFailoverToAControllerInZtAPIs(t *testing.T) {
-	harness.Run(t, harness.Options{Controllers: 2}, func(t *testing.T, c *harness.Cluster) {
+	harness.Run(t, harness.HA(), func(t *testing.T, c *harness.Cluster) {
 		r := newStreamRig(t, c)
 		for _, pod := range r.pods() {
 			setRecoveryAPIs(t, pod, 0, 1)
@@ -80,7 +80,7 @@ func TestFailoverToADiscoveredController(t *testing.T) {
 }
 
 func TestFailoverBetweenRoutersFailsNoNewRequest(t *testing.T) {
-	harness.Run(t, harness.Options{Routers: 2}, func(t *testing.T, c *harness.Cluster) {
+	harness.Run(t, harness.HA(), func(t *testing.T, c *harness.Cluster) {
 		r := upStreamRig(t, c)
 		for _, f := range []recoveryFault{{hop: cluster.Router(0)}, {hop: cluster.Router(1)}, {cluster.Router(0), cluster.Dropped}, {cluster.Router(1), cluster.Dropped}} {
 			r.dialer.AwaitMetric(t, "ziti_sidecar_routers_up", 2)

@@ -21,8 +21,6 @@ const (
 	bootstrapTimeout = 5 * time.Minute
 	// quickstartRouterPort is the router's until it has an address of its own: quickstart binds both to every address.
 	quickstartRouterPort = "3022"
-	// firstInstance is the directory in which ziti 2.0's quickstart keeps the configs. That of 1.6 has none.
-	firstInstance = "instance-1"
 )
 
 // stateDir chooses where the bootstrapped state is kept: in the cache if there is one, and else in temporary.
@@ -52,8 +50,8 @@ func ZitiMajor() int {
 	if !Real() {
 		return 0
 	}
-	// A binary that was built from source reports no version, so this goes by what its quickstart made.
-	if _, err := os.Stat(filepath.Join(singleState(), firstInstance)); err != nil {
+	// A binary that was built from source reports no version, so this goes by the instance directory, which 1.6 lacks.
+	if _, err := os.Stat(filepath.Join(singleState(), instance(0))); err != nil {
 		return 1
 	}
 	return 2

@@ -24,9 +24,10 @@ type Options struct {
 	// Cluster.Options has the values in force.
 	AccessTokenLife, RefreshTokenLife time.Duration
 
-	// These, and NeedsTestnet, skip the test on a real controller.
+	// Controllers and Routers skip the test on a real network unless they are one each, or on ziti 2 those of HA.
 	Controllers, Routers int
-	CertificateLife      time.Duration
+	// CertificateLife and NeedsTestnet skip the test on a real network.
+	CertificateLife time.Duration
 	// NeedsTestnet says what for, and allows Cluster.Testnet.
 	NeedsTestnet string
 	// NeedsReal says what for, and skips the test on the test network.
@@ -35,6 +36,11 @@ type Options struct {
 	// Alone runs the test by itself and shows its output as it comes, for a soak or a measurement.
 	Alone bool
 }
+
+// HA describes three controllers and two routers. With ziti 2 they are a real cluster.
+func HA() Options { return Options{Controllers: 3, Routers: 2} }
+
+func (o Options) isHA() bool { return o.Controllers == HA().Controllers && o.Routers == HA().Routers }
 
 func (o Options) skipUnsupported(t *testing.T) {
 	t.Helper()
@@ -45,8 +51,12 @@ func (o Options) skipUnsupported(t *testing.T) {
 		t.Skipf("NOT RUN on a real controller: only the test network has %s", o.NeedsTestnet)
 	case ZitiMajor() >= 2 && o.Legacy:
 		t.Skip("NOT RUN on ziti 2: its controller always offers OIDC, so a legacy login needs ziti 1.6 or the test network")
-	case Real() && (o.Controllers > 1 || o.Routers > 1 || o.CertificateLife != 0):
-		t.Skip("NOT RUN on a real controller: only the test network has several controllers or routers, or short certificates")
+	case ZitiMajor() == 1 && o.isHA():
+		t.Skip("NOT RUN on ziti 1.6: a cluster of controllers needs ziti 2 or the test network")
+	case Real() && (o.Controllers > 1 || o.Routers > 1) && !o.isHA():
+		t.Skip("NOT RUN on a real controller: only the test network has this number of controllers and routers")
+	case Real() && o.CertificateLife != 0:
+		t.Skip("NOT RUN on a real controller: only the test network has short certificates")
 	}
 }
 
@@ -115,6 +125,25 @@ func (c *Cluster) Testnet(t testing.TB) *testnet.Network {
 	return c.overlay.(embedded).Network
 }
 
+// feature returns the overlay as T, for an operation that the test network may lack.
+func feature[T any](t testing.TB, c *Cluster, what string) T {
+	t.Helper()
+	found, ok := c.overlay.(T)
+	if !ok {
+		t.Fatalf("the test network has no %s, so the test must set Options.NeedsReal", what)
+	}
+	return found
+}
+
+// ServerProcess is the process of a real controller or router. The test must have set Options.NeedsReal.
+func (c *Cluster) ServerProcess(t testing.TB, hop cluster.Hop) *Process {
+	t.Helper()
+	r := feature[*realNetwork](t, c, "processes")
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.processes[hop]
+}
+
 // PutServices creates services, or replaces those of the same name. A new one that the router hosts is hosted on return.
 func (c *Cluster) PutServices(t testing.TB, services ...testnet.Service) {
 	t.Helper()
@@ -133,6 +162,15 @@ func (c *Cluster) AddIdentity(t testing.TB, identity testnet.Identity) testnet.E
 	enrollment, err := c.overlay.AddIdentity(identity)
 	must(t, err)
 	return enrollment
+}
+
+// UpdateIdentity replaces an identity's AppData, HostingCost and HostingPrecedence, and leaves the rest as it is.
+func (c *Cluster) UpdateIdentity(t testing.TB, id string, identity testnet.Identity) {
+	t.Helper()
+	type updater interface {
+		UpdateIdentity(string, testnet.Identity) error
+	}
+	must(t, feature[updater](t, c, "edits of an identity").UpdateIdentity(id, identity))
 }
 
 // DeleteIdentity deletes an identity.
@@ -176,6 +214,13 @@ func (c *Cluster) Terminators(t testing.TB, service string) []testnet.Terminator
 		}
 	}
 	return found
+}
+
+// DeleteTerminators deletes a service's terminators at the controller, as an administrator can.
+func (c *Cluster) DeleteTerminators(t testing.TB, service string) {
+	t.Helper()
+	type deleter interface{ DeleteTerminators(string) error }
+	must(t, feature[deleter](t, c, "deletion of terminators").DeleteTerminators(service))
 }
 
 // AwaitHosted waits until each service has a terminator.

@@ -44,28 +44,38 @@ type Pod struct {
 // NewPod adds a pod.
 func (c *Cluster) NewPod(t testing.TB, options PodOptions) *Pod {
 	t.Helper()
-	if options.IPv6 && !cluster.HasIPv6() {
-		CannotRun(t, "the kernel has no IPv6")
-	}
 	if options.Identity.Name == "" {
 		options.Identity.Name = "pod-" + rand.Text()[:6]
 	}
 	if options.Identity.Roles == nil {
 		options.Identity.Roles = []string{Agents}
 	}
-	if controller := cluster.Controller(0); options.Direct {
-		options.Hosts += fmt.Sprintln(c.underlay.Address(controller).Addr(), controller.Host())
-		options.Hosts += fmt.Sprintln(c.underlay.Address(cluster.Router(0)).Addr(), cluster.Router(0).Host())
+	p := c.newBarePod(t, options)
+	p.Identity = c.AddIdentity(t, options.Identity)
+	p.Env["ZITI_ENROLL_TOKEN"] = p.Identity.Token
+	maps.Copy(p.Env, options.Env)
+	return p
+}
+
+// newBarePod adds a pod that has the platform's variables, and no credential.
+func (c *Cluster) newBarePod(t testing.TB, options PodOptions) *Pod {
+	t.Helper()
+	if options.IPv6 && !cluster.HasIPv6() {
+		CannotRun(t, "the kernel has no IPv6")
+	}
+	if options.Direct {
+		for _, hop := range append(c.underlay.Hops(cluster.KindRouter), cluster.Controller(0)) {
+			options.Hosts += fmt.Sprintln(c.underlay.Address(hop).Addr(), hop.Host())
+		}
 	}
 	inner, err := c.underlay.NewPod(options.PodSpec)
 	must(t, err)
-	p := &Pod{Pod: inner, Identity: c.AddIdentity(t, options.Identity), Env: inner.Environment(), direct: options.Direct}
+	p := &Pod{Pod: inner, Env: inner.Environment(), direct: options.Direct}
 	if options.Direct {
 		p.Unset("ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST", "ZITI_ENROLLMENT_CONTROLLER_PORT", "ZITI_ENROLLMENT_DNS_UPSTREAM",
 			"ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST", "ZITI_RUNTIME_CONTROLLER_PORT")
 	}
-	p.Env["ZITI_ENROLL_TOKEN"], p.Env["PATH"], p.Env["HOME"] = p.Identity.Token, os.Getenv("PATH"), t.TempDir()
-	maps.Copy(p.Env, options.Env)
+	p.Env["PATH"], p.Env["HOME"] = os.Getenv("PATH"), t.TempDir()
 	return p
 }
 

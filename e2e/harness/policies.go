@@ -6,9 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 )
@@ -25,7 +23,7 @@ type realService struct {
 	configs map[string]string // ids, by type
 }
 
-// setUpPolicies narrows quickstart's service edge router policy, lets the router host, and learns the config types.
+// setUpPolicies narrows quickstart's service edge router policy, lets the routers host, and learns the config types.
 func (r *realNetwork) setUpPolicies() error {
 	policies, err := list[entity](r, "service-edge-router-policies")
 	if err != nil {
@@ -41,7 +39,11 @@ func (r *realNetwork) setUpPolicies() error {
 	if err != nil {
 		return err
 	}
-	if err := r.permit("Bind", "@"+routers[0].ID, routerHostedAttribute); err != nil {
+	var tunnelers []string
+	for _, router := range routers {
+		tunnelers = append(tunnelers, "@"+router.ID)
+	}
+	if err := r.permit("Bind", routerHostedAttribute, tunnelers...); err != nil {
 		return err
 	}
 	types, err := list[entity](r, "config-types")
@@ -52,49 +54,34 @@ func (r *realNetwork) setUpPolicies() error {
 	return err
 }
 
-// permit lets identities dial or bind the services that have an attribute, which names the policy too.
-func (r *realNetwork) permit(permission, identities, attribute string) error {
-	if r.policies[attribute] {
+// policyName is the name of the policy that gives a role a permission, and the attribute of the services under it.
+func policyName(permission, role string) string { return permission + "-" + role }
+
+// permit creates a policy, unless it exists, that lets identities dial or bind the services with its name as attribute.
+func (r *realNetwork) permit(permission, name string, identities ...string) (err error) {
+	if r.policies[name] != "" {
 		return nil
 	}
-	_, err := r.create("service-policies", object{
-		"name": attribute, "type": permission, "semantic": "AnyOf",
-		"identityRoles": []string{identities}, "serviceRoles": []string{"#" + attribute},
+	r.policies[name], err = r.create("service-policies", object{
+		"name": name, "type": permission, "semantic": "AnyOf",
+		"identityRoles": identities, "serviceRoles": []string{"#" + name},
 	})
-	r.policies[attribute] = err == nil
 	return err
 }
 
 func (r *realNetwork) PutServices(specs ...testnet.Service) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	unhosted := map[string]bool{}
+	var routerHosted []string
 	for _, spec := range specs {
 		if err := r.putService(spec); err != nil {
 			return fmt.Errorf("service %s: %w", spec.Name, err)
 		}
-		if spec.RouterHosted && !spec.NoRouter && r.processes["router"].Running() {
-			unhosted[spec.Name] = true
+		if spec.RouterHosted && !spec.NoRouter {
+			routerHosted = append(routerHosted, spec.Name)
 		}
 	}
-	// The wait starts again for as long as the router makes progress.
-	for len(unhosted) > 0 {
-		before := len(unhosted)
-		err := poll(Patience, func() error {
-			terminators, err := r.terminators()
-			for _, terminator := range terminators {
-				delete(unhosted, terminator.Service)
-			}
-			if err == nil && len(unhosted) == before {
-				err = fmt.Errorf("the router does not host %v", slices.Sorted(maps.Keys(unhosted)))
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.awaitRouterHosting(routerHosted)
 }
 
 func (r *realNetwork) putService(spec testnet.Service) error {
@@ -144,8 +131,8 @@ func (r *realNetwork) attributes(spec testnet.Service) ([]string, error) {
 	attributes := []string{}
 	for permission, roles := range map[string][]string{"Dial": spec.Dialers, "Bind": spec.Binders} {
 		for _, role := range roles {
-			attribute := permission + "-" + role
-			if err := r.permit(permission, "#"+role, attribute); err != nil {
+			attribute := policyName(permission, role)
+			if err := r.permit(permission, attribute, "#"+role); err != nil {
 				return nil, err
 			}
 			attributes = append(attributes, attribute)

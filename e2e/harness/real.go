@@ -5,14 +5,12 @@ package harness
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,136 +19,185 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/sandbox"
 )
 
-// realNetwork is a real controller and router, run from a copy of the bootstrapped state.
+// realNetwork is real controllers and routers, run from a copy of the bootstrapped state.
 type realNetwork struct {
 	t        *testing.T // owns the processes
 	underlay *cluster.Cluster
 	dir      string
+	rootPEM  string
 	client   *http.Client
 
 	mu        sync.Mutex // serialises the overlay's methods
 	session   string
-	processes map[string]*Process // by ziti's command
-	services  map[string]*realService
-	types     map[string]string // ids of config types, by name
-	policies  map[string]bool
+	processes map[cluster.Hop]*Process
+	// leaderUnknown is set when a controller starts or stops, until the controllers have taken a write again.
+	leaderUnknown bool
+	services      map[string]*realService
+	types         map[string]string // ids of config types, by name
+	policies      map[string]string // ids of service policies, by name
+	authPolicies  map[string]string // ids, by the id of their external JWT signer
 }
 
+// startReal starts one controller and one router, or with HA options all of a cluster.
 func startReal(t *testing.T, underlay *cluster.Cluster, options Options) *realNetwork {
 	t.Helper()
-	r := &realNetwork{
-		t: t, underlay: underlay, dir: filepath.Join(t.TempDir(), "ziti"),
-		processes: map[string]*Process{}, services: map[string]*realService{}, policies: map[string]bool{},
+	state := singleState()
+	if options.isHA() {
+		state = haState()
+		must(t, createOnce(state, func(dir string) error { return bootstrapHA(t, underlay, dir) }))
 	}
-	must(t, os.CopyFS(r.dir, os.DirFS(singleState())))
-	must(t, r.configure(options))
-	root, err := os.ReadFile(filepath.Join(r.dir, "pki/root-ca/certs/root-ca.cert"))
+	r, err := newRealNetwork(t, underlay, state, filepath.Join(t.TempDir(), "ziti"), options)
 	must(t, err)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(root)
-	r.client = &http.Client{Timeout: Patience, Transport: &http.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: cluster.Controller(0).Host()},
-		IdleConnTimeout: time.Second, // less than the controller's, whose close would race a request
-	}}
-	must(t, r.StartController(0))
+	for _, controller := range underlay.Hops(cluster.KindController) { // all at once, since a leader needs a majority
+		must(t, r.launch(controller))
+	}
 	must(t, r.setUpPolicies())
-	must(t, r.StartRouter(0))
+	must(t, r.startRouters())
 	return r
 }
 
-// configure moves quickstart's controller and router to their places in the cluster.
-func (r *realNetwork) configure(options Options) error {
-	lifetimes := ""
-	for key, life := range map[string]time.Duration{"accessTokenDuration": options.AccessTokenLife, "refreshTokenDuration": options.RefreshTokenLife} {
-		if life != 0 {
-			lifetimes += fmt.Sprintf("    %s: %s\n", key, life)
-		}
+// newRealNetwork copies a bootstrapped state to dir, and writes the configs there. It starts nothing.
+func newRealNetwork(t *testing.T, underlay *cluster.Cluster, state, dir string, options Options) (*realNetwork, error) {
+	r := &realNetwork{
+		t: t, underlay: underlay, dir: dir,
+		processes: map[cluster.Hop]*Process{}, services: map[string]*realService{}, policies: map[string]string{}, authPolicies: map[string]string{},
 	}
-	controller := []string{"0.0.0.0", r.underlay.Address(cluster.Controller(0)).Addr().String()}
-	if lifetimes != "" {
-		controller = append(controller, "\nedge:\n", "\nedge:\n  oidc:\n"+lifetimes)
+	if err := os.CopyFS(dir, os.DirFS(state)); err != nil {
+		return nil, err
 	}
-	if options.Legacy {
-		controller = append(controller, "- binding: edge-oidc", "- binding: health-checks")
-		if options.AccessTokenLife != 0 {
-			controller = append(controller, "sessionTimeout: 30m", "sessionTimeout: "+options.AccessTokenLife.String())
-		}
-	}
-	return errors.Join(r.rewrite("controller", controller...), r.rewrite("router",
-		"0.0.0.0", r.underlay.Address(cluster.Router(0)).Addr().String(),
-		":"+quickstartRouterPort, fmt.Sprint(":", cluster.AdvertisedPort),
-		"mode: host", "svcPollRate: 1s\n      mode: host"))
-}
-
-// rewrite makes the configuration of ziti's controller or router command from quickstart's, by pairs of old and new text.
-func (r *realNetwork) rewrite(command string, pairs ...string) error {
-	pattern := map[string]string{"controller": "ctrl.yaml", "router": "router-*.yaml"}[command]
-	if ZitiMajor() >= 2 {
-		pattern = filepath.Join(firstInstance, pattern)
-	}
-	found, _ := filepath.Glob(filepath.Join(r.dir, pattern)) // the pattern is well formed
-	if len(found) != 1 {
-		return fmt.Errorf("quickstart left %d files like %s", len(found), pattern)
-	}
-	content, err := os.ReadFile(found[0])
+	root, err := os.ReadFile(filepath.Join(dir, "pki/root-ca/certs/root-ca.cert"))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	text := strings.ReplaceAll(string(content), singleState(), r.dir)
-	for i := 0; i < len(pairs); i += 2 {
-		if !strings.Contains(text, pairs[i]) {
-			return fmt.Errorf("this ziti's %s has no %q", pattern, pairs[i])
-		}
-		text = strings.ReplaceAll(text, pairs[i], pairs[i+1])
-	}
-	return os.WriteFile(filepath.Join(r.dir, command+".yml"), []byte(text), 0o600)
+	r.rootPEM = string(root)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(root)
+	r.client = &http.Client{Timeout: Patience, Transport: &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: roots},
+		IdleConnTimeout: time.Second, // less than the controller's, whose close would race a request
+	}}
+	return r, r.writeConfigs(options)
 }
 
-// run starts ziti's controller or router command, unless it runs, and waits until it is ready.
-func (r *realNetwork) run(command string, ready func() error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if process := r.processes[command]; process != nil && process.Running() {
+func (r *realNetwork) RootPEM() string { return r.rootPEM }
+
+// ziti makes a command of the real binary.
+func (r *realNetwork) ziti(args ...string) *exec.Cmd {
+	cmd := exec.Command(os.Getenv(zitiVariable), args...)
+	cmd.Env = []string{"HOME=" + r.dir, "TMPDIR=" + os.TempDir()}
+	return cmd
+}
+
+// launch starts the process of a controller or a router, unless it runs. It needs mu.
+func (r *realNetwork) launch(hop cluster.Hop) error {
+	if r.isRunning(hop) {
 		return nil
 	}
-	cmd := exec.Command(os.Getenv(zitiVariable), command, "run", filepath.Join(r.dir, command+".yml"))
-	cmd.Env = []string{"HOME=" + r.dir, "TMPDIR=" + os.TempDir()}
-	process, err := start(r.t, sandbox.Container{}, cmd)
+	process, err := start(r.t, sandbox.Container{}, r.ziti(string(hop.Kind), "run", r.configFile(hop)))
 	if err != nil {
 		return err
 	}
-	r.processes[command] = process
-	if err := poll(Patience, ready); err != nil {
-		return fmt.Errorf("the %s did not start: %w", command, err)
+	r.processes[hop] = process
+	r.leaderUnknown = r.leaderUnknown || hop.Kind == cluster.KindController
+	return nil
+}
+
+func (r *realNetwork) isRunning(hop cluster.Hop) bool {
+	return r.processes[hop] != nil && r.processes[hop].Running()
+}
+
+// running lists the controllers or the routers that run. It needs mu.
+func (r *realNetwork) running(kind cluster.Kind) (hops []cluster.Hop) {
+	for _, hop := range r.underlay.Hops(kind) {
+		if r.isRunning(hop) {
+			hops = append(hops, hop)
+		}
+	}
+	return hops
+}
+
+// hasQuorum reports whether enough controllers run to elect a leader. It needs mu.
+func (r *realNetwork) hasQuorum() bool {
+	return 2*len(r.running(cluster.KindController)) > len(r.underlay.Hops(cluster.KindController))
+}
+
+// StartController waits for the controller's port and, if there is a quorum, until writes are taken.
+func (r *realNetwork) StartController(i int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.launch(cluster.Controller(i)); err != nil {
+		return err
+	}
+	if err := r.awaitPort(cluster.Controller(i)); err != nil || !r.hasQuorum() {
+		return err
+	}
+	return r.awaitLeader()
+}
+
+func (r *realNetwork) StartRouter(i int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.launch(cluster.Router(i)); err != nil {
+		return err
+	}
+	if len(r.running(cluster.KindController)) == 0 {
+		return nil // a router opens no port before it has reached a controller
+	}
+	return r.awaitRouter(cluster.Router(i))
+}
+
+// startRouters starts all routers side by side. It needs mu.
+func (r *realNetwork) startRouters() error {
+	routers := r.underlay.Hops(cluster.KindRouter)
+	for _, router := range routers {
+		if err := r.launch(router); err != nil {
+			return err
+		}
+	}
+	for _, router := range routers {
+		if err := r.awaitRouter(router); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (r *realNetwork) kill(command string) {
+func (r *realNetwork) StopController(i int) { r.kill(cluster.Controller(i)) }
+func (r *realNetwork) StopRouter(i int)     { r.kill(cluster.Router(i)) }
+
+func (r *realNetwork) kill(hop cluster.Hop) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.processes[command].Kill()
+	r.processes[hop].Kill()
+	r.leaderUnknown = r.leaderUnknown || hop.Kind == cluster.KindController
 }
 
-func (r *realNetwork) StartController(int) error { return r.run("controller", r.takesWrites) }
-func (r *realNetwork) StopController(int)        { r.kill("controller") }
-func (r *realNetwork) StopRouter(int)            { r.kill("router") }
-
-// StartRouter waits for the router's port and, if the controller runs, until that lists the router's address.
-func (r *realNetwork) StartRouter(int) error {
-	return r.run("router", func() error {
-		if !r.processes["controller"].Running() {
-			return nil // a router opens no port before it has reached a controller
+func (r *realNetwork) awaitPort(hop cluster.Hop) error {
+	return poll(Patience, func() error {
+		conn, err := net.Dial("tcp", r.underlay.Address(hop).String())
+		if err != nil {
+			return fmt.Errorf("%s did not start: %w", hop.Host(), err)
 		}
-		conn, err := net.Dial("tcp", r.underlay.Address(cluster.Router(0)).String())
+		return conn.Close()
+	})
+}
+
+// awaitRouter waits for a router's port, and until the controller lists the router's address. It needs mu.
+func (r *realNetwork) awaitRouter(hop cluster.Hop) error {
+	if err := r.awaitPort(hop); err != nil {
+		return err
+	}
+	address := fmt.Sprintf("tls://%s:%d", hop.Host(), cluster.AdvertisedPort)
+	return poll(Patience, func() error {
+		routers, err := list[realRouter](r, "edge-routers")
 		if err != nil {
 			return err
 		}
-		_ = conn.Close()
-		routers, err := list[realRouter](r, "edge-routers")
-		if err == nil && (len(routers[0].SupportedProtocols) == 0 || routers[0].SyncStatus != "SYNC_DONE") {
-			err = fmt.Errorf("the controller lists it as %+v", routers[0])
+		for _, router := range routers {
+			if router.SupportedProtocols["tls"] == address && router.SyncStatus == "SYNC_DONE" {
+				return nil
+			}
 		}
-		return err
+		return fmt.Errorf("%s did not start: the controller lists %+v", hop.Host(), routers)
 	})
 }

@@ -16,6 +16,7 @@ package cluster
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 )
@@ -96,13 +97,16 @@ func (h Hop) home() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(at.host + h.Index)}), at.port)
 }
 
+// Hops lists the cluster's hops of one kind.
+func (c *Cluster) Hops(kind Kind) []Hop {
+	return slices.DeleteFunc(slices.Clone(c.hops), func(hop Hop) bool { return hop.Kind != kind })
+}
+
 // Endpoints places the controllers or the routers of a test network.
 func (c *Cluster) Endpoints(kind Kind) []testnet.Endpoint {
 	var endpoints []testnet.Endpoint
-	for _, hop := range c.hops {
-		if hop.Kind == kind {
-			endpoints = append(endpoints, testnet.Endpoint{Host: hop.Host(), Listen: hop.home()})
-		}
+	for _, hop := range c.Hops(kind) {
+		endpoints = append(endpoints, testnet.Endpoint{Host: hop.Host(), Listen: hop.home()})
 	}
 	return endpoints
 }
