@@ -2,8 +2,6 @@ package dnsproxy
 
 import (
 	"context"
-	"net/netip"
-	"strings"
 	"sync"
 	"time"
 
@@ -24,28 +22,64 @@ type client interface {
 	send(reply []byte)
 }
 
-// request is a query with its way back.
+// request is a query with its way back, and the CNAME records that its answer has so far.
 type request struct {
 	query *dns.Msg
 	from  client
+
+	aliases []dns.RR
+	// question is about the name at the end of aliases, and owner is that name as records write it.
+	question Question
+	owner    string
 }
 
-// handle answers message at once if it can, and else on a goroutine of waiting. It does not keep message.
-func (s *Server) handle(ctx context.Context, message []byte, from client, waiting *sync.WaitGroup) {
+// follow adds a CNAME record to the answer, which goes on with its target.
+func (r *request) follow(alias *dns.CNAME) {
+	r.aliases, r.owner = append(r.aliases, alias), alias.Target
+	r.question = Question{Name: plainName(alias.Target), Type: r.question.Type, Absolute: true}
+}
+
+// followAlias applies Decision.Alias.
+func (r *request) followAlias(decision Decision) {
+	if decision.Alias != "" {
+		r.follow(&dns.CNAME{Hdr: ownHeader(r.owner, dns.TypeCNAME), Target: dns.Fqdn(decision.Alias)})
+	}
+}
+
+// handle answers message at once if it can, and else on a goroutine of tasks. It does not keep message.
+func (s *Server) handle(ctx context.Context, message []byte, from client, tasks *sync.WaitGroup) {
 	query, rcode := parse(message)
-	r := request{query, from}
+	r := &request{query: query, from: from}
 	if rcode != dns.RcodeSuccess {
 		s.conclude(r, SourceInvalid, rcode)
 		return
 	}
-	addr, verdict := s.lookup(query)
+	r.question, r.owner = questionOf(query.Question[0]), query.Question[0].Name
+	decision := s.config.Decide(r.question)
 	switch {
-	case verdict != Pending && (verdict != Forward || s.config.Exchange == nil):
-		s.answer(ctx, r, addr, verdict)
+	case decision.Wait == nil:
+	case s.waiting.TryAcquire(1):
+		tasks.Go(func() {
+			defer s.waiting.Release(1)
+			s.dispatch(ctx, r, decision.final(ctx), tasks)
+		})
+		return
+	default:
+		s.warnLimit("waiting queries", MaxWaiting)
+	}
+	decision.Wait = nil
+	s.dispatch(ctx, r, decision, tasks)
+}
+
+// dispatch acts on a decision that has no Wait. It does not block.
+func (s *Server) dispatch(ctx context.Context, r *request, decision Decision, tasks *sync.WaitGroup) {
+	switch {
+	case decision.Verdict != Pending && (decision.Verdict != Forward || s.config.Exchange == nil):
+		s.answer(r, decision)
 	case s.inFlight.TryAcquire(1):
-		waiting.Go(func() {
+		tasks.Go(func() {
 			defer s.inFlight.Release(1)
-			s.answerLater(ctx, r, verdict)
+			s.answerLater(ctx, r, decision)
 		})
 	default:
 		s.warnLimit("queries in flight", MaxInFlight)
@@ -53,34 +87,43 @@ func (s *Server) handle(ctx context.Context, message []byte, from client, waitin
 	}
 }
 
-func (s *Server) lookup(query *dns.Msg) (netip.Addr, Verdict) {
-	question := query.Question[0]
-	return s.config.Lookup(strings.ToLower(strings.TrimSuffix(question.Name, ".")), wantsAddress(question))
+func (s *Server) answerLater(ctx context.Context, r *request, decision Decision) {
+	ctx, cancel := context.WithTimeout(ctx, forwardTimeout)
+	defer cancel()
+	decision = s.settle(ctx, r.question, decision)
+	switch {
+	case stopping(ctx):
+	case decision.Verdict == Forward && s.config.Exchange != nil:
+		r.followAlias(decision)
+		s.forward(ctx, r)
+	default:
+		s.answer(r, decision)
+	}
 }
 
-func (s *Server) answerLater(ctx context.Context, r request, verdict Verdict) {
-	var addr netip.Addr
-	if verdict == Pending {
+// settle holds a Pending question and asks it again, and then waits for as long as the decision asks.
+func (s *Server) settle(ctx context.Context, q Question, decision Decision) Decision {
+	if decision.Verdict == Pending {
 		select {
 		case <-s.config.Settled:
 		case <-time.After(holdTimeout):
 		case <-ctx.Done():
-			return
 		}
-		addr, verdict = s.lookup(r.query)
+		decision = s.config.Decide(q)
 	}
-	s.answer(ctx, r, addr, verdict)
+	return decision.final(ctx)
 }
 
-// answer blocks only to forward.
-func (s *Server) answer(ctx context.Context, r request, addr netip.Addr, verdict Verdict) {
-	switch verdict {
+// answer replies without the upstream.
+func (s *Server) answer(r *request, decision Decision) {
+	r.followAlias(decision)
+	switch decision.Verdict {
 	case Forward:
-		s.forward(ctx, r)
+		s.unanswerable(r)
 	case Own:
-		s.reply(r, SourceOwn, ownReply(r.query, addr))
+		s.reply(r, SourceOwn, ownReply(r, decision))
 	case Absent:
-		s.reply(r, SourceOwn, absentReply(r.query))
+		s.reply(r, SourceOwn, absentReply(r))
 	case Pending:
 		s.conclude(r, SourceHeld, dns.RcodeServerFailure)
 	default:
@@ -88,32 +131,8 @@ func (s *Server) answer(ctx context.Context, r request, addr netip.Addr, verdict
 	}
 }
 
-func (s *Server) forward(ctx context.Context, r request) {
-	if s.config.Exchange != nil {
-		bounded, cancel := context.WithTimeout(ctx, forwardTimeout)
-		defer cancel()
-		upstream, err := s.config.Exchange(bounded, r.query.Copy())
-		if err == nil && upstream != nil {
-			s.reply(r, SourceForwarded, relayedReply(r.query, upstream))
-			return
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		s.warn("DNS upstream did not answer", "error", err)
-	}
-	switch s.config.Unanswerable {
-	case Refuse:
-		s.conclude(r, SourceUnanswerable, dns.RcodeRefused)
-	case Drop:
-		s.conclude(r, SourceUnanswerable, NoReply)
-	default:
-		s.conclude(r, SourceUnanswerable, dns.RcodeServerFailure)
-	}
-}
-
 // conclude ends a request with an rcode and no records.
-func (s *Server) conclude(r request, source Source, rcode int) {
+func (s *Server) conclude(r *request, source Source, rcode int) {
 	if rcode == NoReply {
 		s.config.Observe(source, NoReply)
 		return
@@ -121,14 +140,15 @@ func (s *Server) conclude(r request, source Source, rcode int) {
 	s.reply(r, source, emptyReply(r.query, rcode))
 }
 
-func (s *Server) reply(r request, source Source, reply *dns.Msg) {
+func (s *Server) reply(r *request, source Source, reply *dns.Msg) {
 	room := r.from.room(r.query)
 	reply.Truncate(room)
 	packed, err := reply.Pack()
 	if err != nil || len(packed) > room {
 		// The upstream said what this client cannot be told, such as an extended rcode without EDNS.
 		reply = emptyReply(r.query, dns.RcodeServerFailure)
-		if packed, err = reply.Pack(); err != nil {
+		packed, err = reply.Pack()
+		if err != nil {
 			s.config.Observe(source, NoReply)
 			return
 		}

@@ -14,6 +14,8 @@ import (
 const (
 	// MaxInFlight bounds the queries that are being forwarded or held. One more gets REFUSED.
 	MaxInFlight = 1024
+	// MaxWaiting bounds the queries for which a Decision.Wait is running before anything is forwarded.
+	MaxWaiting = 1024
 	// MaxTCPClients bounds the open TCP connections. One more is closed at once.
 	MaxTCPClients = 256
 )
@@ -28,7 +30,10 @@ type Config struct {
 	// Lookup decides on a name, which is in lower case with no final dot. With Own it returns an IPv4 address if
 	// wantAddress is set. It must not block.
 	Lookup func(name string, wantAddress bool) (netip.Addr, Verdict)
-	// Settled is closed when Lookup no longer says Pending.
+	// Decide, if set, takes the place of Lookup, and can say more. It must not block. It is asked about the name in a
+	// query, about each target of a CNAME in the upstream's reply, and again about a name that the upstream denies.
+	Decide func(Question) Decision
+	// Settled is closed when no name is Pending any more.
 	Settled <-chan struct{}
 	// Exchange asks the upstream, and returns when the context ends at the latest. It may change the query, and
 	// the server may change the reply. It is nil when there is no upstream.
@@ -41,7 +46,7 @@ type Config struct {
 	Log *slog.Logger
 }
 
-// Verdict is what Config.Lookup says of a name.
+// Verdict is what Config.Lookup or Config.Decide says of a name.
 type Verdict uint8
 
 const (

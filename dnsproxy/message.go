@@ -1,7 +1,7 @@
 package dnsproxy
 
 import (
-	"net/netip"
+	"slices"
 
 	"github.com/miekg/dns"
 )
@@ -47,10 +47,6 @@ func countOPT(message *dns.Msg) (n int) {
 	return n
 }
 
-func wantsAddress(question dns.Question) bool {
-	return question.Qtype == dns.TypeA && (question.Qclass == dns.ClassINET || question.Qclass == dns.ClassANY)
-}
-
 // emptyReply always offers recursion: without it, glibc and Go take an empty answer for a lame referral.
 func emptyReply(query *dns.Msg, rcode int) *dns.Msg {
 	reply := new(dns.Msg).SetRcode(query, rcode)
@@ -62,23 +58,30 @@ func emptyReply(query *dns.Msg, rcode int) *dns.Msg {
 }
 
 // absentReply has no SOA, so that no resolver caches it (RFC 2308): the name may appear at any moment.
-func absentReply(query *dns.Msg) *dns.Msg {
-	reply := emptyReply(query, dns.RcodeNameError)
-	reply.Authoritative = true
+func absentReply(r *request) *dns.Msg {
+	reply := emptyReply(r.query, dns.RcodeNameError)
+	reply.Authoritative, reply.Answer = true, r.aliases
 	return reply
 }
 
-func ownReply(query *dns.Msg, addr netip.Addr) *dns.Msg {
-	reply := emptyReply(query, dns.RcodeSuccess)
-	reply.Authoritative = true
-	if question := query.Question[0]; wantsAddress(question) {
-		if !addr.Unmap().Is4() {
-			return emptyReply(query, dns.RcodeServerFailure)
+func ownReply(r *request, decision Decision) *dns.Msg {
+	records := decision.Records
+	if r.question.Type == dns.TypeA {
+		if !decision.Addr.Unmap().Is4() {
+			return emptyReply(r.query, dns.RcodeServerFailure)
 		}
-		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: ttl}
-		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
+		records = []dns.RR{&dns.A{Hdr: ownHeader(r.owner, dns.TypeA), A: decision.Addr.AsSlice()}}
 	}
+	for _, record := range records {
+		record.Header().Name = r.owner // in the client's own case
+	}
+	reply := emptyReply(r.query, dns.RcodeSuccess)
+	reply.Authoritative, reply.Answer = true, slices.Concat(r.aliases, records)
 	return reply
+}
+
+func ownHeader(name string, rrtype uint16) dns.RR_Header {
+	return dns.RR_Header{Name: name, Rrtype: rrtype, Class: dns.ClassINET, Ttl: ttl}
 }
 
 // relayedReply puts the upstream's rcode and records under the client's own ID, question and EDNS.

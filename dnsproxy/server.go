@@ -34,16 +34,19 @@ type Server struct {
 	udp    *net.UDPConn
 	tcp    *net.TCPListener
 
-	inFlight, clients *semaphore.Weighted
-	tasks             sync.WaitGroup // every goroutine that Run waits for
+	inFlight, waiting, clients *semaphore.Weighted
+	tasks                      sync.WaitGroup // every goroutine that Run waits for
 
 	warnings throttle.Log[string]
 }
 
 // Listen binds UDP and TCP. Queries queue in the kernel until Run. The error wraps the system's, such as EADDRINUSE.
 func Listen(config Config) (*Server, error) {
-	if !config.Addr.IsValid() || config.Lookup == nil {
-		return nil, errors.New("dnsproxy: Config needs Addr and Lookup")
+	if !config.Addr.IsValid() || config.Lookup == nil && config.Decide == nil {
+		return nil, errors.New("dnsproxy: Config needs Addr, and Lookup or Decide")
+	}
+	if config.Decide == nil {
+		config.Decide = decideByLookup(config.Lookup)
 	}
 	if config.Observe == nil {
 		config.Observe = func(Source, int) {}
@@ -54,6 +57,7 @@ func Listen(config Config) (*Server, error) {
 	s := &Server{
 		config:   config,
 		inFlight: semaphore.NewWeighted(MaxInFlight),
+		waiting:  semaphore.NewWeighted(MaxWaiting),
 		clients:  semaphore.NewWeighted(MaxTCPClients),
 	}
 	err := s.bind()
@@ -71,7 +75,8 @@ func (s *Server) bind() (err error) {
 	if s.config.Addr.Addr().Unmap().Is4() {
 		family = "4" // or 0.0.0.0 would take IPv6 as well
 	}
-	if s.udp, err = net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(s.config.Addr)); err != nil {
+	s.udp, err = net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(s.config.Addr))
+	if err != nil {
 		return err
 	}
 	_ = s.udp.SetReadBuffer(receiveBuffer) // a smaller one only drops sooner
@@ -123,14 +128,14 @@ func (s *Server) serveUDP(ctx context.Context) {
 		n, session, err := dns.ReadFromSessionUDP(s.udp, buffer)
 		if err == nil {
 			s.handle(ctx, buffer[:n], udpClient{s.udp, session}, &s.tasks)
-		} else if !s.outlast(ctx, err) {
+		} else if !s.pauseAfter(ctx, err) {
 			return
 		}
 	}
 }
 
-// outlast pauses after a socket's error, and reports whether the socket is still there to be tried again.
-func (s *Server) outlast(ctx context.Context, err error) bool {
+// pauseAfter pauses after a socket's error, and reports whether the socket is still there to be tried again.
+func (s *Server) pauseAfter(ctx context.Context, err error) bool {
 	if errors.Is(err, net.ErrClosed) {
 		return false
 	}

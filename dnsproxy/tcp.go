@@ -24,7 +24,7 @@ func (s *Server) serveTCP(ctx context.Context) {
 		conn, err := s.tcp.Accept()
 		switch {
 		case err != nil:
-			if !s.outlast(ctx, err) {
+			if !s.pauseAfter(ctx, err) {
 				return
 			}
 		case s.clients.TryAcquire(1):
