@@ -36,7 +36,7 @@ func (d *Dialer) Exchange(ctx context.Context, query *dns.Msg) (*dns.Msg, error)
 	}
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
-	reply, _, err := d.exchange(ctx, d.pod, query)
+	reply, _, err := d.exchange(ctx, d.applicationUpstreams(), query)
 	return reply, err
 }
 
@@ -44,8 +44,11 @@ func (d *Dialer) Exchange(ctx context.Context, query *dns.Msg) (*dns.Msg, error)
 func (d *Dialer) Probe(ctx context.Context, upstream Upstream, network string) error {
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
-	// A cluster's DNS may have no way out, and then answers promptly only for its own zone.
-	zones := []string{"cluster.local.", "."}
+	// A cluster's DNS may have no way out, and then answers promptly only for its own zone, which leads the search list.
+	zones := []string{"."}
+	if search := d.resolvConf.Search; len(search) > 0 {
+		zones = []string{dns.Fqdn(search[0]), "."}
+	}
 	_, winner, failures := race[*dns.Msg]{attempts: len(zones), stagger: failoverDelay, try: func(ctx context.Context, i int) (*dns.Msg, error) {
 		query, err := pack(new(dns.Msg).SetQuestion(zones[i], dns.TypeSOA))
 		if err != nil {
@@ -59,7 +62,7 @@ func (d *Dialer) Probe(ctx context.Context, upstream Upstream, network string) e
 	return nil
 }
 
-// declined is a reply that another upstream may better.
+// declined is a SERVFAIL or REFUSED reply, after which the other upstreams are still worth asking.
 type declined struct{ reply *dns.Msg }
 
 func (e declined) Error() string { return "answered " + dns.RcodeToString[e.reply.Rcode] }
@@ -74,7 +77,7 @@ func (d *Dialer) exchange(ctx context.Context, group *upstreams, message *dns.Ms
 	defer cancel()
 	order := group.inOrder()
 	reply, winner, failures := race[*dns.Msg]{attempts: len(order), stagger: failoverDelay, try: func(ctx context.Context, i int) (*dns.Msg, error) {
-		reply, err := d.ask(ctx, order[i], query)
+		reply, err := d.ask(ctx, group.overlay, order[i], query)
 		if err == nil && len(order) > 1 && (reply.Rcode == dns.RcodeServerFailure || reply.Rcode == dns.RcodeRefused) {
 			time.AfterFunc(betterReplyWait, cancel)
 			return nil, declined{reply}
@@ -97,21 +100,40 @@ func (d *Dialer) exchange(ctx context.Context, group *upstreams, message *dns.Ms
 	return nil, Upstream{}, upstreamFault(order, joined(failures))
 }
 
-func (d *Dialer) ask(ctx context.Context, upstream Upstream, query packed) (*dns.Msg, error) {
+func (d *Dialer) ask(ctx context.Context, overlay Overlay, upstream Upstream, query packed) (*dns.Msg, error) {
 	if upstream.TCP {
-		return d.roundTrip(ctx, "tcp", upstream.Addr, query)
+		return d.send(ctx, overlay, "tcp", upstream.Addr, query)
 	}
-	reply, err := d.roundTrip(ctx, "udp", upstream.Addr, query)
+	reply, err := d.send(ctx, overlay, "udp", upstream.Addr, query)
 	if err != nil || !reply.Truncated {
 		return reply, err
 	}
 	// Many egress policies open port 53 for UDP only.
 	ctx, cancel := context.WithTimeout(ctx, betterReplyWait)
 	defer cancel()
-	if whole, err := d.roundTrip(ctx, "tcp", upstream.Addr, query); err == nil {
+	if whole, err := d.send(ctx, overlay, "tcp", upstream.Addr, query); err == nil {
 		return whole, nil
 	}
 	return reply, nil
+}
+
+// send takes the overlay, if there is one and it leads to server, and else the pod's network.
+func (d *Dialer) send(ctx context.Context, overlay Overlay, network string, server netip.AddrPort, query packed) (*dns.Msg, error) {
+	if overlay == nil {
+		return d.roundTrip(ctx, network, server, query)
+	}
+	sent := query.withRandomID()
+	received, intercepted, err := overlay(ctx, network, server, sent)
+	switch {
+	case !intercepted:
+		return d.roundTrip(ctx, network, server, query)
+	case err != nil:
+		return nil, err
+	}
+	if reply := query.accept(received, binary.BigEndian.Uint16(sent)); reply != nil {
+		return reply, nil
+	}
+	return nil, errors.New("its reply does not answer the query")
 }
 
 // packed is a query that attempts share and never change. They can outlive the call, so it holds nothing of the caller's.
@@ -145,14 +167,14 @@ func (d *Dialer) roundTrip(ctx context.Context, network string, server netip.Add
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 
 	conn := &dns.Conn{Conn: socket, UDPSize: query.udpSize}
-	wire := slices.Clone(query.wire)
-	_, _ = rand.Read(wire[:2])
+	wire := query.withRandomID()
 	for resend := firstResend; ; resend *= 2 {
 		if network == "udp" {
 			_ = socket.SetReadDeadline(time.Now().Add(resend))
 		}
 		var reply *dns.Msg
-		if _, err = conn.Write(wire); err == nil {
+		_, err = conn.Write(wire)
+		if err == nil {
 			reply, err = query.await(conn, binary.BigEndian.Uint16(wire))
 		}
 		switch {
@@ -174,13 +196,28 @@ func (q packed) await(conn *dns.Conn, id uint16) (*dns.Msg, error) {
 		if err != nil {
 			return nil, err
 		}
-		reply := new(dns.Msg)
-		// A server may truncate in the middle of a record.
-		if err := reply.Unpack(wire); (err == nil || reply.Truncated) && reply.Id == id && q.answeredBy(reply) {
-			reply.Id, reply.Question = q.id, slices.Clone(q.question)
+		if reply := q.accept(wire, id); reply != nil {
 			return reply, nil
 		}
 	}
+}
+
+func (q packed) withRandomID() []byte {
+	wire := slices.Clone(q.wire)
+	_, _ = rand.Read(wire[:2])
+	return wire
+}
+
+// accept returns the message in wire if it is the reply to q under id, and else nil.
+func (q packed) accept(wire []byte, id uint16) *dns.Msg {
+	reply := new(dns.Msg)
+	err := reply.Unpack(wire)
+	readable := err == nil || reply.Truncated // a server may truncate in the middle of a record
+	if !readable || reply.Id != id || !q.answeredBy(reply) {
+		return nil
+	}
+	reply.Id, reply.Question = q.id, slices.Clone(q.question)
+	return reply
 }
 
 func (q packed) answeredBy(reply *dns.Msg) bool {

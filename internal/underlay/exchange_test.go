@@ -2,6 +2,8 @@ package underlay
 
 import (
 	"context"
+	"errors"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -135,4 +137,43 @@ func TestProbeTellsTheTransportsApart(t *testing.T) {
 		t.Error(err)
 	}
 	wantFault(t, forwarder().Probe(t.Context(), server.Upstream, "tcp"), fault.DNSUpstream, "closed the connection on tcp")
+}
+
+func TestOnlyApplicationsQueriesTakeTheOverlay(t *testing.T) {
+	server := serveDNS(t, zone("hop.test. A 192.0.2.1", `a.test. TXT "direct"`), nil)
+	d := forwarder(server.Upstream)
+	var carried atomic.Int32
+	d.UseOverlay(func(_ context.Context, network string, to netip.AddrPort, wire []byte) ([]byte, bool, error) {
+		carried.Add(1)
+		var query dns.Msg
+		if err := query.Unpack(wire); err != nil || to != server.Addr {
+			t.Errorf("a query to %s: %v", to, err)
+		}
+		reply := new(dns.Msg).SetReply(&query)
+		reply.Truncated = network == "udp"
+		if !reply.Truncated {
+			reply.Answer = []dns.RR{must(dns.NewRR(textRecord))}
+		}
+		return must(reply.Pack()), true, nil
+	})
+	wantText(t, d)
+	if _, err := d.Resolve(t.Context(), "hop.test", false); err != nil || carried.Load() != 2 {
+		t.Errorf("a hop's lookup: %v; the overlay carried %d queries, want 2", err, carried.Load())
+	}
+}
+
+func TestAFailedOverlayIsNotBypassed(t *testing.T) {
+	server := serveDNS(t, zone(textRecord), nil)
+	d := forwarder(server.Upstream)
+	d.UseOverlay(func(context.Context, string, netip.AddrPort, []byte) ([]byte, bool, error) {
+		return nil, true, errors.New("nobody hosts it")
+	})
+	_, err := askText(t.Context(), d)
+	wantFault(t, err, fault.DNSUpstream, "nobody hosts it")
+
+	d.UseOverlay(func(context.Context, string, netip.AddrPort, []byte) ([]byte, bool, error) { return nil, false, nil })
+	wantText(t, d)
+	if asked := server.queries(); len(asked) != 1 {
+		t.Errorf("asked directly: %v", asked)
+	}
 }

@@ -1,6 +1,8 @@
 package underlay
 
 import (
+	"cmp"
+	"context"
 	"net/netip"
 	"slices"
 	"strings"
@@ -44,7 +46,8 @@ func ParseUpstreams(text, setting string) ([]Upstream, error) {
 			return nil, fault.New(fault.BadConfig, "%s: %.80q is not the address of a DNS server", setting, word).
 				WithCheck("give an IP address, not a name: 10.43.0.10, 10.43.0.10:53, udp://10.43.0.10:53 or tcp://[fd00::a]:53")
 		}
-		if upstream.Setting = setting; !slices.Contains(list, upstream) {
+		upstream.Setting = setting
+		if !slices.Contains(list, upstream) {
 			list = append(list, upstream)
 		}
 	}
@@ -53,7 +56,8 @@ func ParseUpstreams(text, setting string) ([]Upstream, error) {
 
 func parseUpstream(word string) (upstream Upstream, ok bool) {
 	if scheme, rest, found := strings.Cut(word, "://"); found {
-		if upstream.TCP = strings.EqualFold(scheme, "tcp"); !upstream.TCP && !strings.EqualFold(scheme, "udp") {
+		upstream.TCP = strings.EqualFold(scheme, "tcp")
+		if !upstream.TCP && !strings.EqualFold(scheme, "udp") {
 			return upstream, false
 		}
 		word = strings.TrimSuffix(rest, "/")
@@ -73,10 +77,35 @@ func parseUpstream(word string) (upstream Upstream, ok bool) {
 	return upstream, server.Port() != 0 && !upstream.Addr.Addr().IsUnspecified()
 }
 
+// Overlay sends a packed query to a DNS server that is itself a service, over "udp" or "tcp", and returns the reply.
+// For any other server it does nothing, and intercepted is false.
+type Overlay func(ctx context.Context, network string, server netip.AddrPort, query []byte) (reply []byte, intercepted bool, err error)
+
+// UseOverlay lets the queries that are made for applications reach an upstream that is a service. The lookups of
+// controllers and routers never take this way, since the overlay cannot start without them.
+func (d *Dialer) UseOverlay(overlay Overlay) {
+	d.pod.withOverlay.Store(&upstreams{list: d.pod.list, overlay: overlay})
+}
+
+// applicationUpstreams returns whom to ask on behalf of an application.
+func (d *Dialer) applicationUpstreams() *upstreams { return cmp.Or(d.pod.withOverlay.Load(), d.pod) }
+
+// SearchList returns the search domains of resolv.conf, in lower case, and its ndots.
+func (d *Dialer) SearchList() (domains []string, ndots int) {
+	for _, domain := range d.resolvConf.Search {
+		domains = append(domains, strings.ToLower(domain))
+	}
+	return domains, d.resolvConf.Ndots
+}
+
 // upstreams are servers that give the same answers, and which of them to ask first.
 type upstreams struct {
 	list    []Upstream
 	standIn atomic.Pointer[standIn]
+	// overlay, if set, is offered each query first.
+	overlay Overlay
+	// withOverlay is the same servers with an overlay, once UseOverlay has been called.
+	withOverlay atomic.Pointer[upstreams]
 }
 
 type standIn struct {
