@@ -1,25 +1,42 @@
 package tunnel
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
+
+	"github.com/miekg/dns"
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/throttle"
 )
 
-// NameConfig says how the tunnel answers for names.
+// maxMisses bounds the queries that wait for a check of the services, so that a flood of unknown names leaves room
+// for other queries. One more is answered from the current view, which the flood itself keeps fresh.
+const maxMisses = 256
+
+// NameConfig says how the tunnel answers for names. Domains are in lower case, with no final dot.
 type NameConfig struct {
-	// Zones are domains that only the overlay answers, in lower case with no final dot.
+	// Zones are domains that only the overlay answers.
 	Zones []string
+	// Search and Ndots are those of the applications' resolv.conf.
+	Search []string
+	Ndots  int
 }
 
 // nameState is what lookups share.
 type nameState struct {
 	viewWaiters viewWaiters
+	misses      atomic.Int32 // queries that wait for a check of the services
+	// There are two pools, so that a wildcard's silent host cannot hold up the upstream's queries.
+	upstreamCircuits, hostCircuits circuitPool
+	warnings                       throttle.Log[service.Key]
 }
 
 // keepAddresses gives each exact name of table an address that no service intercepts as a literal one.
@@ -30,49 +47,156 @@ func (t *Tunnel) keepAddresses(table *route.Table) {
 	}
 }
 
-// Settled is closed once Lookup has an answer for every name.
+// Settled is closed once Decide and Lookup have an answer for every name.
 func (t *Tunnel) Settled() <-chan struct{} { return t.settled }
 
-// Lookup decides on a DNS name, as dnsproxy.Config.Lookup.
+// Lookup decides on a DNS name, as dnsproxy.Config.Lookup. Unlike Decide, it knows no search list, and does not wait
+// for a new service. It does wait until a new name's address is in the journal.
 func (t *Tunnel) Lookup(name string, wantAddress bool) (netip.Addr, dnsproxy.Verdict) {
-	v := t.view.Load()
-	switch claim := v.table.Owns(name); {
-	case !t.config.Mode.Intercepts():
-		return netip.Addr{}, dnsproxy.Forward
-	case claim == route.Wildcard && t.config.Mode == Listen: // it cannot be served, and must not go around the overlay
-		return netip.Addr{}, dnsproxy.Absent
-	case claim != route.Unclaimed && !wantAddress:
-		return netip.Addr{}, dnsproxy.Own
-	case claim != route.Unclaimed:
-		return t.assign(name)
+	q := dnsproxy.Question{Name: name, Absolute: true}
+	if wantAddress {
+		q.Type = dns.TypeA
 	}
-	if !v.complete {
-		// A connection to a remembered address is held by the rules; an ordinary listener is not open yet.
-		addr, remembered := t.config.Book.Addr(name)
-		if remembered && t.config.Mode == Transparent {
-			return addr, dnsproxy.Own
-		}
-		if remembered || !under(name, "cluster.local") {
-			t.Refresh()
-			return netip.Addr{}, dnsproxy.Pending
-		}
-	}
-	if t.InZone(name) || under(name, "ziti") {
+	decision := t.Decide(q)
+	switch {
+	case decision.Wait == nil:
+	case decision.Verdict == dnsproxy.Absent:
 		t.Refresh()
-		return netip.Addr{}, dnsproxy.Absent
+	default:
+		decision = decision.Wait(t.life)
 	}
-	return netip.Addr{}, dnsproxy.Forward
+	return decision.Addr, decision.Verdict
 }
 
-func (t *Tunnel) assign(name string) (netip.Addr, dnsproxy.Verdict) {
-	addr, err := t.config.Book.Assign(name)
-	switch {
-	case err == nil:
-		return addr, dnsproxy.Own
-	case errors.Is(err, addrbook.ErrFull):
-		t.Limited(limitNames)
+// Decide decides on a DNS question, as dnsproxy.Config.Decide.
+func (t *Tunnel) Decide(q dnsproxy.Question) dnsproxy.Decision {
+	if !t.config.Mode.Intercepts() {
+		return dnsproxy.Decision{}
 	}
-	return netip.Addr{}, dnsproxy.Fail
+	v := t.view.Load()
+	decision, intercepted := t.decideIntercepted(v, q)
+	switch {
+	case intercepted:
+		return decision
+	case !v.complete && !t.isClusterName(q):
+		t.Refresh()
+		return dnsproxy.Decision{Verdict: dnsproxy.Pending}
+	}
+	decision = t.decideOther(v, q)
+	if v.complete && t.worthRefresh(q) && t.names.misses.Load() < maxMisses {
+		decision.Wait = func(ctx context.Context) dnsproxy.Decision { return t.decideAfterRefresh(ctx, q) }
+	}
+	return decision
+}
+
+// decideIntercepted answers for an intercepted name, and for such a name under the first search domain. Because that
+// is a resolver's first try, it never goes on to the next domains, where a cluster's Service could take the name.
+func (t *Tunnel) decideIntercepted(v *view, q dnsproxy.Question) (decision dnsproxy.Decision, intercepted bool) {
+	typed := t.config.Names.firstTry(q)
+	if typed != "" && v.table.Owns(q.Name) != route.Exact {
+		decision, intercepted = t.decideName(v, typed, q.Type)
+	}
+	if intercepted {
+		return withAlias(decision, typed), true
+	}
+	return t.decideName(v, q.Name, q.Type)
+}
+
+func withAlias(decision dnsproxy.Decision, alias string) dnsproxy.Decision {
+	decision.Alias = alias
+	if wait := decision.Wait; wait != nil {
+		decision.Wait = func(ctx context.Context) dnsproxy.Decision { return withAlias(wait(ctx), alias) }
+	}
+	return decision
+}
+
+// decideName answers for name if a service intercepts it, or did before a restart.
+func (t *Tunnel) decideName(v *view, name string, qtype uint16) (decision dnsproxy.Decision, intercepted bool) {
+	claim := v.table.Owns(name)
+	switch {
+	case claim == route.Unclaimed && !t.remembered(v, name):
+		return dnsproxy.Decision{}, false
+	case claim == route.Unclaimed && t.config.Mode.OpensPorts():
+		// Rules would hold a connection to a remembered address, but an ordinary listener is not open yet.
+		t.Refresh()
+		return dnsproxy.Decision{Verdict: dnsproxy.Pending}, true
+	case claim == route.Wildcard && t.config.Mode.OpensPorts(): // it cannot be served, and must not go around the overlay
+		return dnsproxy.Decision{Verdict: dnsproxy.Absent}, true
+	case qtype == dns.TypeA:
+		return t.decideAddress(name), true
+	}
+	return t.decideRecords(v, name, qtype), true
+}
+
+// remembered reports whether the services are not all listed yet, and the journal has name.
+func (t *Tunnel) remembered(v *view, name string) bool {
+	if v.complete {
+		return false
+	}
+	_, known := t.config.Book.Addr(name)
+	return known
+}
+
+func (t *Tunnel) decideAddress(name string) dnsproxy.Decision {
+	if addr, ok := t.config.Book.Assigned(name); ok {
+		return dnsproxy.Decision{Verdict: dnsproxy.Own, Addr: addr}
+	}
+	return dnsproxy.Decision{Verdict: dnsproxy.Fail, Wait: func(context.Context) dnsproxy.Decision {
+		addr, err := t.config.Book.Assign(name)
+		if errors.Is(err, addrbook.ErrFull) {
+			t.Limited(limitNames)
+		}
+		if err != nil {
+			return dnsproxy.Decision{Verdict: dnsproxy.Fail}
+		}
+		return dnsproxy.Decision{Verdict: dnsproxy.Own, Addr: addr}
+	}}
+}
+
+// decideOther answers for a name that no service intercepts.
+func (t *Tunnel) decideOther(v *view, q dnsproxy.Question) dnsproxy.Decision {
+	if t.InZone(q.Name) {
+		return dnsproxy.Decision{Verdict: dnsproxy.Absent}
+	}
+	// With db intercepted, a query for db.DOMAIN is taken for a search for db. But a query for db.DOMAIN.DOMAIN shows
+	// that the application wrote db.DOMAIN in full, so that name is forwarded now.
+	typed := t.config.Names.firstTry(q)
+	short := t.config.Names.firstTry(dnsproxy.Question{Name: typed})
+	if short != "" && v.table.Owns(short) != route.Unclaimed && !t.InZone(typed) {
+		return dnsproxy.Decision{Verdict: dnsproxy.Forward, Alias: typed}
+	}
+	return dnsproxy.Decision{Verdict: dnsproxy.Forward}
+}
+
+// worthRefresh reports whether q, which no service answers, may be for a service that is newer than the view.
+func (t *Tunnel) worthRefresh(q dnsproxy.Question) bool {
+	switch {
+	case !q.Denied:
+		return t.InZone(q.Name) || t.InZone(t.config.Names.firstTry(q))
+	case !q.Absolute && underAny(q.Name, t.config.Names.Search):
+		// Every search passes through such names. They wait only where a service has a name beside them.
+		_, parent, _ := strings.Cut(q.Name, ".")
+		return t.view.Load().table.UsesDomain(parent)
+	}
+	return t.mayBeNew(q.Name)
+}
+
+// mayBeNew reports whether name is in a zone, or under a top-level name that some service uses.
+func (t *Tunnel) mayBeNew(name string) bool {
+	dot := strings.LastIndexByte(name, '.')
+	return t.InZone(name) || dot >= 0 && t.view.Load().table.UsesDomain(name[dot+1:])
+}
+
+func (t *Tunnel) decideAfterRefresh(ctx context.Context, q dnsproxy.Question) dnsproxy.Decision {
+	if t.names.misses.Add(1) <= maxMisses {
+		t.AwaitServices(ctx)
+	}
+	t.names.misses.Add(-1)
+	v := t.view.Load()
+	if decision, intercepted := t.decideIntercepted(v, q); intercepted {
+		return decision
+	}
+	return t.decideOther(v, q)
 }
 
 // InZone reports whether only the overlay may answer for name, which is in lower case with no final dot.

@@ -52,7 +52,7 @@ func parseZones(text string) ([]string, error) {
 
 func (c *sidecar) dnsConfig() dnsproxy.Config {
 	config := dnsproxy.Config{
-		Addr: c.dnsAddr, Lookup: c.tunnel.Lookup, Settled: c.tunnel.Settled(), Unanswerable: c.unanswerable, Log: c.log,
+		Addr: c.dnsAddr, Decide: c.tunnel.Decide, Settled: c.tunnel.Settled(), Unanswerable: c.unanswerable, Log: c.log,
 		Observe: func(source dnsproxy.Source, rcode int) {
 			if source == dnsproxy.SourceLimited {
 				c.metrics.Limited("dns")
@@ -61,6 +61,7 @@ func (c *sidecar) dnsConfig() dnsproxy.Config {
 		},
 	}
 	if len(c.dialer.Upstreams()) > 0 {
+		c.dialer.UseOverlay(c.tunnel.ExchangeDNS)
 		config.Exchange = c.dialer.Exchange
 	} else {
 		c.log.Warn("no DNS upstream: only intercepted names will resolve", "check", "set WORKLOAD_DNS_UPSTREAM")
@@ -68,6 +69,7 @@ func (c *sidecar) dnsConfig() dnsproxy.Config {
 	return config
 }
 
-func (s *settings) nameConfig(*underlay.Dialer) tunnel.NameConfig {
-	return tunnel.NameConfig{Zones: s.zones}
+func (s *settings) nameConfig(dialer *underlay.Dialer) tunnel.NameConfig {
+	search, ndots := dialer.SearchList()
+	return tunnel.NameConfig{Zones: s.zones, Search: search, Ndots: ndots}
 }

@@ -21,6 +21,8 @@ type Table struct {
 	wildcards map[string]*group
 	prefixes  map[netip.Prefix]*group
 	lengths   prefixLengths
+	// domains has every domain with a name or a wildcard below it.
+	domains map[string]bool
 }
 
 // Claim says by what right a name is ours.
@@ -35,7 +37,7 @@ const (
 
 // Build makes the table of the services that may be dialed and have an Intercept. Their order does not matter.
 func Build(services []*service.Service) *Table {
-	t := &Table{}
+	t := &Table{domains: map[string]bool{}}
 	for _, s := range services {
 		if s.CanDial && s.Intercept != nil {
 			t.services = append(t.services, s)
@@ -49,9 +51,11 @@ func Build(services []*service.Service) *Table {
 	for i, s := range t.services {
 		for _, name := range s.Intercept.Names {
 			names[name] = append(names[name], rank(i))
+			t.addDomains(name)
 		}
 		for _, wildcard := range s.Intercept.Wildcards {
 			wildcards[wildcard[1:]] = append(wildcards[wildcard[1:]], rank(i))
+			t.addDomains(wildcard)
 		}
 		for _, prefix := range s.Intercept.Prefixes {
 			prefixes[prefix] = append(prefixes[prefix], rank(i))
@@ -63,6 +67,14 @@ func Build(services []*service.Service) *Table {
 	t.wildcards = groupBy(wildcards, t.services, shared)
 	t.prefixes = groupBy(prefixes, t.services, shared)
 	return t
+}
+
+func (t *Table) addDomains(name string) {
+	for suffix := range service.Suffixes(name) {
+		if suffix != "" {
+			t.domains[suffix[1:]] = true
+		}
+	}
 }
 
 // groupBy gives addresses with the same services the same group, so that a service with many addresses and many
@@ -118,13 +130,24 @@ func (t *Table) Owns(name string) Claim {
 	if t.names[name] != nil {
 		return Exact
 	}
-	for suffix := range service.Suffixes(name) {
-		if t.wildcards[suffix] != nil {
-			return Wildcard
-		}
+	if t.WildcardService(name) != nil {
+		return Wildcard
 	}
 	return Unclaimed
 }
+
+// WildcardService returns the first service, by name, of the longest wildcard that covers name, or nil.
+func (t *Table) WildcardService(name string) *service.Service {
+	for suffix := range service.Suffixes(name) {
+		if g := t.wildcards[suffix]; g != nil {
+			return t.services[g.members[0]]
+		}
+	}
+	return nil
+}
+
+// UsesDomain reports whether some service intercepts a name or a wildcard below domain.
+func (t *Table) UsesDomain(domain string) bool { return t.domains[domain] }
 
 // Names returns the exact names, sorted.
 func (t *Table) Names() []string { return slices.Sorted(maps.Keys(t.names)) }

@@ -46,3 +46,10 @@ func (s *Service) Dial(flow Flow) Dial {
 	dial.AppData, _ = json.Marshal(data) // Strings always encode.
 	return dial
 }
+
+// DialResolver returns how to reach the resolver of the host that serves name, for DNS over the overlay.
+func (s *Service) DialResolver(name string) Dial {
+	dial := s.Dial(Flow{Protocol: UDP, Name: name})
+	dial.AppData, _ = json.Marshal(AppData{ConnType: "resolver"}) // Strings always encode.
+	return dial
+}

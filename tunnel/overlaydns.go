@@ -1,0 +1,141 @@
+package tunnel
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/host"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+)
+
+const (
+	// hostQueryTimeout is under the 5 s after which resolvers give up, so that they hear of the failure.
+	hostQueryTimeout = 4 * time.Second
+	// resendAfter is the wait before a datagram is sent once more. It can be lost between the host and the server.
+	resendAfter = time.Second
+)
+
+// decideRecords answers a question for an intercepted name that is not about its address. SRV, MX and TXT under a
+// wildcard are asked of the wildcard's host. All else gets an empty answer.
+func (t *Tunnel) decideRecords(v *view, name string, qtype uint16) dnsproxy.Decision {
+	empty := dnsproxy.Decision{Verdict: dnsproxy.Own}
+	if !host.Resolves(qtype) {
+		return empty
+	}
+	svc := v.table.WildcardService(name)
+	if svc == nil {
+		return empty
+	}
+	return dnsproxy.Decision{Verdict: dnsproxy.Fail, Wait: func(ctx context.Context) dnsproxy.Decision {
+		ctx, cancel := context.WithTimeout(ctx, hostQueryTimeout)
+		defer cancel()
+		var records []dns.RR
+		var refusal error // the host's own, which leaves the circuit fit for the next query
+		err := t.onCircuit(ctx, &t.names.hostCircuits, svc, svc.DialResolver(name), func(circuit relay.Circuit) error {
+			reply, err := host.AskResolver(circuit, name, qtype)
+			if err == nil {
+				records, refusal = reply.Records()
+			}
+			return err
+		})
+		if failure := cmp.Or(err, refusal); failure != nil {
+			if t.names.warnings.Due(svc.Key) {
+				t.log.Warn("the host did not resolve a name", "service", svc.Name, "name", name, "type", dns.TypeToString[qtype], "error", failure)
+			}
+			return dnsproxy.Decision{Verdict: dnsproxy.Fail}
+		}
+		return dnsproxy.Decision{Verdict: dnsproxy.Own, Records: records}
+	}}
+}
+
+// ExchangeDNS sends a packed query over the overlay if an application's query to server, over "udp" or "tcp", would
+// be captured. Otherwise it does nothing, and intercepted is false. The reply has the query's id.
+func (t *Tunnel) ExchangeDNS(ctx context.Context, network string, server netip.AddrPort, query []byte) (reply []byte, intercepted bool, err error) {
+	wanted, exchange := service.Flow{Protocol: service.UDP, Dst: server}, exchangeDatagram
+	if network == "tcp" {
+		wanted.Protocol, exchange = service.TCP, exchangeOnStream
+	}
+	svc := t.serviceOfServer(&wanted)
+	if svc == nil {
+		return nil, false, nil
+	}
+	err = t.onCircuit(ctx, &t.names.upstreamCircuits, svc, svc.Dial(wanted), func(circuit relay.Circuit) (err error) {
+		reply, err = exchange(circuit, query)
+		return err
+	})
+	if err != nil {
+		return nil, true, fmt.Errorf("service %s: %w", svc.Name, err)
+	}
+	return reply, true, nil
+}
+
+// serviceOfServer completes a flow to a DNS server as capture would deliver it, and returns its service, or nil.
+func (t *Tunnel) serviceOfServer(wanted *service.Flow) *service.Service {
+	if !t.config.Mode.InstallsRules() {
+		return nil
+	}
+	if addr := wanted.Dst.Addr(); t.config.Pool.Contains(addr) {
+		wanted.Name, _ = t.config.Book.Name(addr)
+	}
+	table := t.view.Load().table
+	if len(table.Serving(*wanted)) == 0 {
+		return nil
+	}
+	wanted.Src = netip.AddrPortFrom(sourceFor(wanted.Dst).Addr(), 0) // a port would set each query's dial apart
+	return table.Match(*wanted)
+}
+
+// exchangeDatagram passes over replies with another id, such as the second reply to a query that was sent twice.
+func exchangeDatagram(circuit relay.Circuit, query []byte) ([]byte, error) {
+	if _, err := circuit.Write(query); err != nil {
+		return nil, err
+	}
+	var resending sync.WaitGroup
+	resending.Add(1)
+	resend := time.AfterFunc(resendAfter, func() {
+		defer resending.Done()
+		_, _ = circuit.Write(query) // Next reports a broken circuit
+	})
+	defer func() {
+		if !resend.Stop() {
+			resending.Wait()
+		}
+	}()
+	for {
+		reply, err := circuit.Next()
+		if err != nil || bytes.HasPrefix(reply, query[:2]) {
+			return slices.Clone(reply), err
+		}
+	}
+}
+
+// exchangeOnStream puts each message behind its length, as DNS over TCP does.
+func exchangeOnStream(circuit relay.Circuit, query []byte) ([]byte, error) {
+	if _, err := circuit.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(query))), query...)); err != nil {
+		return nil, err
+	}
+	var received []byte
+	for len(received) < 2 || len(received) < 2+int(binary.BigEndian.Uint16(received)) {
+		more, err := circuit.Next()
+		if err != nil {
+			return nil, err
+		}
+		received = append(received, more...)
+	}
+	if len(received) != 2+int(binary.BigEndian.Uint16(received)) || !bytes.HasPrefix(received[2:], query[:2]) {
+		return nil, errors.New("the server sent something other than the reply")
+	}
+	return received[2:], nil
+}
