@@ -17,6 +17,9 @@ import (
 // quietUDP is the silence after which a UDP flow, which has no end of its own, no longer holds up a drain.
 const quietUDP = time.Second
 
+// directName stands for the service of a direct flow in the list of connections.
+const directName = "(direct)"
+
 // flow is an open connection or UDP conversation, from its arrival on.
 type flow struct {
 	ctx      context.Context
@@ -25,6 +28,7 @@ type flow struct {
 	account  *account
 	protocol service.Protocol // zero for a hosted flow that has not reached its backend
 	hosted   bool
+	direct   bool // it does not use the overlay, and has no service
 	from, to string
 	dialer   string // the verified identity behind a hosted flow, if the router names it
 	since    time.Time
@@ -33,18 +37,22 @@ type flow struct {
 
 // check resets f if the identity has lost the right to it.
 func (f *flow) check(current map[service.Key]*service.Service) {
-	if svc := current[f.service.Key]; svc == nil || f.hosted && !svc.CanBind || !f.hosted && !svc.CanDial {
+	if f.direct {
+		return
+	}
+	svc := current[f.service.Key]
+	if svc == nil || f.hosted && !svc.CanBind || !f.hosted && !svc.CanDial {
 		f.cancel(fault.New(fault.NoService, "service %s was removed, or our access to it", f.service.Name))
 	}
 }
 
 // account is the traffic of one service, or of all.
 type account struct {
-	traffic   status.Traffic // without the bytes, which meter has
+	traffic   status.Traffic // its bytes are counted in meter
 	meter     relay.Meter
 	lastError *status.Problem
 	failures  throttle.Log[fault.Reason]
-	breaks    throttle.Log[fault.Reason]
+	resets    throttle.Log[fault.Reason]
 }
 
 func (a *account) snapshot() status.Traffic {
@@ -57,7 +65,7 @@ func (a *account) snapshot() status.Traffic {
 // flowTable knows the open flows and counts all of them.
 type flowTable struct {
 	limit int
-	ended chan struct{} // a flow has; for the one goroutine that drains
+	ended chan struct{} // tells the one goroutine that drains that a flow has ended
 
 	mu       sync.Mutex // guards the rest, accounts, and a flow's protocol and to
 	closed   error
@@ -65,6 +73,7 @@ type flowTable struct {
 	streams  int // the open flows that are not UDP
 	accounts map[service.Key]*account
 	total    account
+	direct   account // kept apart, since metrics count only the overlay's traffic; total has only the number that are open
 	limited  throttle.Log[string]
 }
 
@@ -72,7 +81,7 @@ func newFlowTable(limit int) *flowTable {
 	return &flowTable{limit: limit, ended: make(chan struct{}, 1), open: map[*flow]struct{}{}, accounts: map[service.Key]*account{}}
 }
 
-// accountOf returns the account of svc; that of nil takes the flows that no service claims. The caller holds mu.
+// accountOf returns the account of svc, or for nil that of the flows that no service claims. The caller holds mu.
 func (t *flowTable) accountOf(svc *service.Service) *account {
 	var key service.Key
 	if svc != nil {
@@ -95,7 +104,10 @@ func (t *flowTable) admit(f *flow) error {
 		return fault.New(fault.LimitReached, "%d flows are open, which is the limit", t.limit).WithCheck("--max-flows")
 	}
 	f.ctx, f.cancel = context.WithCancelCause(context.Background())
-	f.account, f.since = t.accountOf(f.service), time.Now()
+	f.account, f.since = &t.direct, time.Now()
+	if !f.direct {
+		f.account = t.accountOf(f.service)
+	}
 	f.meter.Parent = &f.account.meter
 	t.open[f] = struct{}{}
 	t.count(f, 1)
@@ -158,7 +170,7 @@ func (t *flowTable) aborted(f *flow, why fault.Reason) (log bool) {
 	defer t.mu.Unlock()
 	f.account.traffic.Aborted++
 	t.total.traffic.Aborted++
-	return f.account.breaks.Due(why)
+	return f.account.resets.Due(why)
 }
 
 // hitLimit reports whether to log that the limit on what was reached.
@@ -197,7 +209,8 @@ func (t *flowTable) drain(limit time.Duration) {
 			return
 		case <-t.ended:
 		case <-quiet:
-			if after := t.totals(); after.Sent == before.Sent && after.Received == before.Received && after.Dials == before.Dials {
+			after := t.totals()
+			if after.Sent == before.Sent && after.Received == before.Received && after.Dials == before.Dials {
 				return
 			}
 		}
@@ -226,7 +239,8 @@ func (t *flowTable) totals() status.Traffic {
 func (t *flowTable) trafficOf(key service.Key) (status.Traffic, *status.Problem) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if a := t.accounts[key]; a != nil {
+	a := t.accounts[key]
+	if a != nil {
 		return a.snapshot(), a.lastError
 	}
 	return status.Traffic{}, nil
@@ -236,8 +250,12 @@ func (t *flowTable) connections() []status.Connection {
 	t.mu.Lock()
 	list := make([]status.Connection, 0, len(t.open))
 	for f := range t.open {
+		name := directName
+		if !f.direct {
+			name = f.service.Name
+		}
 		list = append(list, status.Connection{
-			Service: f.service.Name, Protocol: f.protocol.String(), Hosted: f.hosted, From: f.from, To: f.to, Dialer: f.dialer,
+			Service: name, Protocol: f.protocol.String(), Hosted: f.hosted, From: f.from, To: f.to, Dialer: f.dialer,
 			Since: f.since, Sent: f.meter.Sent.Load(), Received: f.meter.Received.Load(),
 		})
 	}

@@ -1,9 +1,12 @@
 package tunnel
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
@@ -20,7 +23,11 @@ func (t *Tunnel) proxiesOf(svc *service.Service) []service.Proxy {
 	return t.config.Proxies[svc.Name]
 }
 
+// addProxies gives v the listeners of proxy.v1 and of Config.Proxies.
 func (t *Tunnel) addProxies(v *view) {
+	if !t.config.Mode.Intercepts() {
+		v.table = route.Build(v.services)
+	}
 	for _, svc := range v.services {
 		for _, proxy := range t.proxiesOf(svc) {
 			addr, err := t.proxyAddr(proxy.Binding)
@@ -33,6 +40,57 @@ func (t *Tunnel) addProxies(v *view) {
 			}
 		}
 	}
+	for _, named := range t.namedProxies(v) {
+		if named.to.service != nil {
+			v.listeners = append(v.listeners, named.listener)
+		}
+	}
+}
+
+// namedProxy is a listener of Config.Proxies that was given by an intercepted name or address.
+type namedProxy struct {
+	name     string
+	listener route.Listener
+	to       destination // has no service if none intercepts the name
+}
+
+// namedProxies matches the entries of Config.Proxies that name no service. Each leads to the port with the listener's
+// own number if that is intercepted, and else to the lowest one.
+func (t *Tunnel) namedProxies(v *view) (all []namedProxy) {
+	for _, name := range slices.Sorted(maps.Keys(t.config.Proxies)) {
+		if v.dialable(name) != nil {
+			continue
+		}
+		target, _ := route.ParseTarget(name) // the zero target matches nothing
+		for _, proxy := range t.config.Proxies[name] {
+			addr, _ := t.proxyAddr(proxy.Binding) // the command line takes only addresses
+			for _, protocol := range proxy.Protocols {
+				named := namedProxy{name: name, listener: route.Listener{Addr: netip.AddrPortFrom(addr, proxy.Port), Protocol: protocol}}
+				for _, port := range []uint16{proxy.Port, 0} {
+					r := Request{Protocol: protocol, Src: localClient(), To: target}
+					r.To.Port = cmp.Or(target.Port, port)
+					named.to = t.matchIntercept(v, r)
+					if named.to.service != nil {
+						named.listener.Pinned = named.to.service.Key
+						break
+					}
+				}
+				all = append(all, named)
+			}
+		}
+	}
+	return all
+}
+
+// took reports whether a flow arrived through this listener.
+func (p namedProxy) took(arrived service.Flow) bool {
+	addr := p.listener.Addr
+	return p.listener.Protocol == arrived.Protocol && addr.Port() == arrived.Dst.Port() && (addr.Addr().IsUnspecified() || addr.Addr() == arrived.Dst.Addr())
+}
+
+// localClient stands for an application on this machine.
+func localClient() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
 }
 
 // proxyAddr reads a binding: an address, or an interface, of which an IPv4 address is preferred.

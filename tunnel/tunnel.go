@@ -7,6 +7,7 @@ package tunnel
 import (
 	"context"
 	"log/slog"
+	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,8 @@ import (
 type underlay interface {
 	host.Dialer
 	Exchange(context.Context, *dns.Msg) (*dns.Msg, error)
+	ResolveAll(ctx context.Context, host string) ([]netip.Addr, error)
+	DialUnmarked(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn, error)
 }
 
 type observer interface {
@@ -40,8 +43,13 @@ type Config struct {
 	Pool     netip.Prefix
 	Book     *addrbook.Book
 	Names    NameConfig
-	// Proxies are listeners by service name. A proxy.v1 config replaces those of its service.
+	// Proxies are listeners by the name of a service, or else by an intercepted name or address. A proxy.v1 config
+	// replaces those that were given by its service's name.
 	Proxies map[string][]service.Proxy
+	// Forwards are the local ports that call Open with a fixed target. The tunnel is not ready without their services.
+	Forwards []Forward
+	// AnyTarget says that applications can name any target to Open, as through the proxy port.
+	AnyTarget bool
 	// Require lists targets without which the tunnel is not ready.
 	Require []route.Target
 
@@ -70,6 +78,7 @@ type Tunnel struct {
 	view    atomic.Pointer[view]
 	flows   *flowTable
 	names   nameState
+	outside outsideHosts
 	// publishing is held from when capture starts to deliver a view's flows until that view is stored.
 	publishing sync.RWMutex
 

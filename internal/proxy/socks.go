@@ -1,0 +1,136 @@
+package proxy
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+)
+
+// The numbers of SOCKS5, from RFC 1928.
+const (
+	socksVersion  = 5
+	socks4Version = 4
+
+	methodNoAuthentication = 0
+	methodNoneAcceptable   = 0xff
+
+	commandConnect = 1
+
+	addressIPv4 = 1
+	addressName = 3
+	addressIPv6 = 4
+)
+
+// socksCode is the outcome that a reply carries.
+type socksCode byte
+
+const (
+	socksSucceeded          socksCode = 0
+	socksFailure            socksCode = 1
+	socksNotAllowed         socksCode = 2
+	socksNetworkUnreachable socksCode = 3
+	socksHostUnreachable    socksCode = 4
+	socksConnectionRefused  socksCode = 5
+	socksBadCommand         socksCode = 7
+	socksBadAddressType     socksCode = 8
+)
+
+// reply names no bound address, since a circuit has none.
+func (code socksCode) reply() []byte {
+	return []byte{socksVersion, byte(code), 0, addressIPv4, 0, 0, 0, 0, 0, 0}
+}
+
+// socks4Refusal is "request rejected" in the older protocol, which the proxy does not speak.
+func socks4Refusal() []byte { return []byte{0, 0x5b, 0, 0, 0, 0, 0, 0} }
+
+func (s *Server) serveSOCKS(c *client) {
+	target, refusal := negotiateSOCKS(c.TCPConn)
+	if refusal != nil {
+		c.refuse(refusal)
+		return
+	}
+	c.asked()
+	flow, err := s.config.Open(context.Background(), c.arrival, target)
+	if err != nil {
+		c.refuse(socksCodeOf(err).reply())
+		return
+	}
+	c.join(flow, socksSucceeded.reply(), nil)
+}
+
+// negotiateSOCKS goes on from the version byte of a client's greeting. It returns the target of the client's request,
+// or else the reply that refuses it. It reads no byte past the request.
+func negotiateSOCKS(conn io.ReadWriter) (target route.Target, refusal []byte) {
+	in := &fieldReader{from: conn}
+	methods := in.counted()
+	if in.err != nil || !slices.Contains(methods, methodNoAuthentication) {
+		return target, []byte{socksVersion, methodNoneAcceptable}
+	}
+	_, _ = conn.Write([]byte{socksVersion, methodNoAuthentication}) // the next read fails too
+
+	head := in.fixed(4)
+	version, command, addressType := head[0], head[1], head[3]
+	if in.err != nil || version != socksVersion {
+		return target, socksFailure.reply()
+	}
+	var host string
+	switch addressType {
+	case addressIPv4:
+		host = netip.AddrFrom4([4]byte(in.fixed(4))).String()
+	case addressIPv6:
+		host = netip.AddrFrom16([16]byte(in.fixed(16))).String()
+	case addressName:
+		host = string(in.counted())
+	default:
+		return target, socksBadAddressType.reply()
+	}
+	target, err := parseTarget(host, binary.BigEndian.Uint16(in.fixed(2)))
+	switch {
+	case command != commandConnect:
+		return route.Target{}, socksBadCommand.reply()
+	case in.err != nil || err != nil:
+		return route.Target{}, socksFailure.reply()
+	}
+	return target, nil
+}
+
+// fieldReader keeps its first error, and from then on reads zeros.
+type fieldReader struct {
+	from io.Reader
+	err  error
+}
+
+func (r *fieldReader) fixed(n int) []byte {
+	field := make([]byte, n)
+	if r.err == nil {
+		_, r.err = io.ReadFull(r.from, field)
+	}
+	return field
+}
+
+// counted reads a field whose first byte is its length.
+func (r *fieldReader) counted() []byte { return r.fixed(int(r.fixed(1)[0])) }
+
+func socksCodeOf(err error) socksCode {
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return socksConnectionRefused
+	}
+	switch fault.From(err).Reason {
+	case fault.NoIntercept, fault.WrongPort, fault.PostureDenied:
+		return socksNotAllowed
+	case fault.NoService, fault.NoHost, fault.DNSUpstream:
+		return socksHostUnreachable
+	case fault.BackendFailed:
+		return socksConnectionRefused
+	case fault.ControllerUnreachable, fault.ControllerTLS, fault.RouterUnreachable, fault.RouterTooOld, fault.NoRouter:
+		return socksNetworkUnreachable
+	}
+	return socksFailure
+}

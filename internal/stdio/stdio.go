@@ -1,0 +1,66 @@
+// Package stdio joins a process's standard input and output to a flow.
+package stdio
+
+import (
+	"fmt"
+	"io"
+)
+
+// Flow is the far side, as a tunnel.Flow is.
+type Flow interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+	Abort()
+	Done() <-chan struct{}
+}
+
+// Join copies both ways, and ends flow. The end of in is a half-close, and out is closed when the far side has finished.
+// It returns nil only if each side got all that the other sent. A read of in may still be waiting afterwards.
+func Join(flow Flow, in io.Reader, out io.WriteCloser) error {
+	defer flow.Abort()
+	uploaded := make(chan error, 1)
+	go func() { uploaded <- upload(flow, in) }()
+	_, err := io.Copy(out, flow)
+	if err == nil {
+		err = out.Close()
+	}
+	if err != nil {
+		select {
+		case uploadErr := <-uploaded:
+			if uploadErr != nil {
+				return uploadErr
+			}
+		default:
+		}
+		return err
+	}
+	select {
+	case err = <-uploaded:
+	case <-flow.Done(): // the far side has hung up, and a terminal's input never ends
+		select {
+		case err = <-uploaded:
+		default:
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return flow.Close()
+}
+
+func upload(flow Flow, in io.Reader) error {
+	buffer := make([]byte, 32<<10)
+	for {
+		n, readErr := in.Read(buffer)
+		if _, err := flow.Write(buffer[:n]); err != nil {
+			return err
+		}
+		if readErr == io.EOF {
+			return flow.CloseWrite()
+		}
+		if readErr != nil {
+			flow.Abort() // so that the far side does not take a part for the whole
+			return fmt.Errorf("reading standard input: %w", readErr)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
+)
+
+// maxMessage is the most that Write puts in one message of a circuit.
+const maxMessage = 32 << 10
+
+// Flow is a dial that has succeeded. It counts as open until its owner ends it with one of Stream, Datagrams, Close
+// and Abort, or until the tunnel resets it. One goroutine may read while another writes.
+type Flow struct {
+	tunnel  *Tunnel
+	entry   *flow
+	circuit relay.Circuit
+	unread  []byte // the rest of the last message
+	// unwatch stops the tunnel from ending the flow by itself. It is false if that has already begun.
+	unwatch func() bool
+	ended   sync.Once
+}
+
+func (t *Tunnel) newFlow(entry *flow, circuit relay.Circuit) *Flow {
+	f := &Flow{tunnel: t, entry: entry, circuit: circuit}
+	f.unwatch = context.AfterFunc(entry.ctx, func() { f.end(context.Cause(entry.ctx)) })
+	return f
+}
+
+// Stream joins the flow to conn until both have ended, and closes conn. It goes on from where Read and Write stopped.
+func (f *Flow) Stream(conn *net.TCPConn) {
+	if len(f.unread) > 0 {
+		stop := context.AfterFunc(f.entry.ctx, func() { relay.Reset(conn) })
+		_, _ = conn.Write(f.unread) // the relay finds a dead socket by itself
+		stop()
+	}
+	if !f.unwatch() {
+		relay.Reset(conn)
+		return
+	}
+	f.end(relay.Stream(f.entry.ctx, conn, f.circuit, &f.entry.meter))
+}
+
+// Datagrams joins the flow to local until either ends or both are idle, and closes local.
+func (f *Flow) Datagrams(local relay.Packets) {
+	if !f.unwatch() {
+		_ = local.Close()
+		return
+	}
+	f.end(relay.Datagrams(f.entry.ctx, local, f.circuit, f.tunnel.config.UDPIdle, &f.entry.meter))
+}
+
+// Read returns io.EOF only after every byte that the far side sent. Any other error ends the flow.
+func (f *Flow) Read(p []byte) (int, error) {
+	for len(f.unread) == 0 {
+		message, err := f.circuit.Next()
+		if errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) && f.entry.ctx.Err() == nil { // Close is under way
+			return 0, err
+		}
+		if err != nil {
+			err = f.cause(err)
+			f.end(err)
+			return 0, err
+		}
+		f.unread = message
+		for m := &f.entry.meter; m != nil; m = m.Parent {
+			m.Received.Add(uint64(len(message)))
+		}
+	}
+	n := copy(p, f.unread)
+	f.unread = f.unread[n:]
+	if len(f.unread) == 0 {
+		f.unread = nil // an idle flow holds no buffer
+	}
+	return n, nil
+}
+
+// Write waits while the far side has no room. After an error, what the far side has sent can still be read.
+func (f *Flow) Write(p []byte) (written int, err error) {
+	for message := range slices.Chunk(p, maxMessage) {
+		if _, err := f.circuit.Write(message); err != nil {
+			return written, f.cause(err)
+		}
+		written += len(message)
+		for m := &f.entry.meter; m != nil; m = m.Parent {
+			m.Sent.Add(uint64(len(message)))
+		}
+	}
+	return written, nil
+}
+
+// CloseWrite tells the far side that nothing more will be written.
+func (f *Flow) CloseWrite() error { return f.circuit.CloseWrite() }
+
+// Done is closed when the far side takes nothing more.
+func (f *Flow) Done() <-chan struct{} { return f.circuit.Done() }
+
+// Close waits until the far side has taken all that was written, and fails if it never will.
+func (f *Flow) Close() error {
+	err := f.circuit.Close()
+	if err != nil {
+		err = f.cause(err)
+	}
+	f.end(err)
+	return err
+}
+
+// Abort ends the flow at once, as when an application resets its connection. After Close it does nothing.
+func (f *Flow) Abort() { f.end(fmt.Errorf("the application left: %w", syscall.ECONNRESET)) }
+
+// cause prefers the tunnel's reason for resetting the flow to the circuit's error, which only follows from it.
+func (f *Flow) cause(err error) error {
+	reason := context.Cause(f.entry.ctx)
+	if reason == nil || errors.Is(reason, context.Canceled) {
+		return err
+	}
+	return reason
+}
+
+func (f *Flow) end(err error) {
+	f.ended.Do(func() {
+		if err != nil {
+			f.circuit.Abort()
+		}
+		f.tunnel.finish(f.entry, err)
+	})
+}
