@@ -66,7 +66,7 @@ func TestOldFlagsTakeEffect(t *testing.T) {
 		pod := newOldPod(t, c, cluster.PodSpec{})
 		sidecar := startReady(t, pod, "tproxy", "-r", "udp://127.0.0.2:5353", "-d", "100.100.0.1/24", "--dnsUnanswerable", "REFUSED",
 			"--dnsUpstream", "udp://"+c.Address(cluster.WorkloadDNS()), "--log-formatter", "text",
-			"--cli-agent=false", "--sdk-flow-control", "--default-connections", "2", "--lanIf", "eth0", "--diverter", "/absent")
+			"--cli-agent=false", "--sdk-flow-control", "--default-connections", "2", "--diverter", "/absent")
 		ask := func(name string) *dns.Msg {
 			reply, _, err := (&dns.Client{Timeout: harness.Patience}).ExchangeWithConn(
 				new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), &dns.Conn{Conn: pod.DialUDP(t, "127.0.0.2:5353")})
@@ -84,7 +84,7 @@ func TestOldFlagsTakeEffect(t *testing.T) {
 		if reply := ask(cluster.PublicHost); reply.Rcode != dns.RcodeRefused {
 			t.Errorf("with no upstream:\n%s", reply)
 		}
-		sidecar.AwaitOutput(t, "level=WARN", "--cli-agent", "--sdk-flow-control", "--default-connections", "--lanIf", "--diverter")
+		sidecar.AwaitOutput(t, "level=WARN", "--cli-agent", "--sdk-flow-control", "--default-connections", "--diverter")
 		if warnings := strings.Count(sidecar.Output(), "no meaning here"); warnings != 1 {
 			t.Errorf("%d warnings about the flags that do nothing, want one", warnings)
 		}

@@ -23,6 +23,7 @@ import (
 // world is a tunnel's network, capture and observer. A test reads and writes its fields only after synctest.Wait.
 type world struct {
 	*Tunnel
+	NullCapture
 	stop func()
 
 	mu        sync.Mutex
@@ -90,8 +91,6 @@ func (w *world) Apply(route.Plan) (map[route.Listener]error, error) {
 	defer w.mu.Unlock()
 	return nil, w.applyErr
 }
-
-func (*world) AddSourceAddr(netip.Addr) (func(), error) { return func() {}, nil }
 
 type observed struct{ *world }
 

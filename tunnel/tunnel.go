@@ -70,15 +70,16 @@ type Config struct {
 // Tunnel is safe for concurrent use. Run's goroutine alone builds views and hosts services; all else reads the
 // latest view.
 type Tunnel struct {
-	config  Config
-	log     *slog.Logger
-	started time.Time
-	dirty   chan struct{}
-	settled chan struct{}
-	view    atomic.Pointer[view]
-	flows   *flowTable
-	names   nameState
-	outside outsideHosts
+	config   Config
+	log      *slog.Logger
+	started  time.Time
+	dirty    chan struct{}
+	settled  chan struct{}
+	view     atomic.Pointer[view]
+	flows    *flowTable
+	names    nameState
+	outside  outsideHosts
+	captured atomic.Pointer[capture] // nil until Run
 	// publishing is held from when capture starts to deliver a view's flows until that view is stored.
 	publishing sync.RWMutex
 
@@ -126,6 +127,7 @@ func (t *Tunnel) Changed() {
 // Run follows the networks until ctx ends. It then stops hosting, goes on serving until the open flows have ended
 // or the drain has passed, and resets what is left.
 func (t *Tunnel) Run(ctx context.Context, capture capture) {
+	t.captured.Store(&capture)
 	t.Block(nil)
 	r := &reconciler{Tunnel: t, capture: capture, hosted: map[service.Key]*hosted{}}
 	defer context.AfterFunc(ctx, t.endHosting)()

@@ -43,7 +43,7 @@ func (o *compatSettings) table() []setting {
 		{name: "cli-agent", value: toggle(new(bool)), usage: noEffect},
 		{name: "sdk-flow-control", value: toggle(new(bool)), usage: noEffect},
 	}
-	for name := range strings.FieldsSeq(`cli-agent-addr cli-agent-alias default-connections control-connections lanIf diverter
+	for name := range strings.FieldsSeq(`cli-agent-addr cli-agent-alias default-connections control-connections diverter
 		dnsUpstreamMode log-queue-size log-block-threshold log-summary-interval`) {
 		table = append(table, setting{name: name, value: text(new(string), "VALUE"), usage: noEffect})
 	}

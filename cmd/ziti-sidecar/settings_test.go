@@ -105,11 +105,11 @@ func TestHelpShowsEverySettingAndAnExample(t *testing.T) {
 }
 
 func TestOldFlagsTranslate(t *testing.T) {
-	s, log := parseSettings(t, "-v -r udp://127.0.0.2:5353?response=refused -d 198.18.0.1/15 -o out.json --lanIf eth0 --cli-agent=false", "ZITI_SIDECAR_DRIAN=1")
+	s, log := parseSettings(t, "-v -r udp://127.0.0.2:5353?response=refused -d 198.18.0.1/15 -o out.json --diverter /bin/true --cli-agent=false", "ZITI_SIDECAR_DRIAN=1")
 	if s.dnsAddr.String() != "127.0.0.2:5353" || s.unanswerable != dnsproxy.Refuse || s.pool != netip.MustParsePrefix("198.18.0.0/15") || s.identityPath() != "out.json" {
 		t.Errorf("got %+v", s)
 	}
-	if strings.Count(log.String(), "\n") != 2 || !strings.Contains(log.String(), "--cli-agent --lanIf") || !strings.Contains(log.String(), "ZITI_SIDECAR_DRIAN") {
+	if strings.Count(log.String(), "\n") != 2 || !strings.Contains(log.String(), "--cli-agent --diverter") || !strings.Contains(log.String(), "ZITI_SIDECAR_DRIAN") {
 		t.Errorf("want one warning for the flags and one for the variable:\n%s", log)
 	}
 	got, err := parseProxies([]string{"web:80", "web:53:udp", "a:b:81:tcp"})
