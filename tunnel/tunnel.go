@@ -155,6 +155,9 @@ func (t *Tunnel) Run(ctx context.Context, capture capture) {
 	t.log.Info("stopped", "dials", total.Dials, "failed", total.Failed(), "aborted", total.Aborted, "sent", total.Sent, "received", total.Received)
 }
 
+// Services returns the services of the latest view, in order of name. The caller must not change them.
+func (t *Tunnel) Services() []*service.Service { return t.view.Load().services }
+
 // StopHosting removes the terminators for good. Open flows go on, and applications can still dial.
 func (t *Tunnel) StopHosting() { t.endHosting() }
 

@@ -24,7 +24,7 @@ const noEffect = "has no effect here"
 type compatSettings struct {
 	verbose, removeToken     bool
 	resolver, formatter, out string
-	// active is set when the command itself is an old one.
+	// active is set when the command is one of `ziti`.
 	active bool
 	// wholeDir loads every identity of the directory, whatever else selects one.
 	wholeDir bool
@@ -91,7 +91,8 @@ func (s *settings) translateResolver() error {
 	if err != nil || resolver.Scheme != "udp" {
 		return errors.New("want udp://IP:PORT; the sidecar serves DNS, and never edits a hosts file")
 	}
-	if s.dnsAddr, err = parseDNSAddr(resolver.Host); err != nil || resolver.RawQuery == "" || s.given("dns-unanswerable") {
+	s.dnsAddr, err = parseDNSAddr(resolver.Host)
+	if err != nil || resolver.RawQuery == "" || s.given("dns-unanswerable") {
 		return err
 	}
 	query := resolver.Query()
@@ -110,7 +111,7 @@ func runTunnel(ctx context.Context, s *settings) error {
 }
 
 func (s *settings) runMode(ctx context.Context, mode string, args []string) (err error) {
-	s.compat.active, s.compat.wholeDir = true, s.flags.Changed("identity-dir") && !s.flags.Changed("identity-basename")
+	s.compat.wholeDir = s.flags.Changed("identity-dir") && !s.flags.Changed("identity-basename")
 	switch mode {
 	case "version":
 		return printVersion(s.stdout)
@@ -123,43 +124,61 @@ func (s *settings) runMode(ctx context.Context, mode string, args []string) (err
 		if len(args) > 0 {
 			return usageError{fmt.Errorf("unexpected argument %q", args[0])}
 		}
-		s.mode = tunnel.HostOnly
+		s.setMode(tunnel.HostOnly)
 	case "proxy":
-		if s.compat.proxies, err = parseProxies(args); err != nil {
+		s.compat.proxies, err = parseProxies(args)
+		if err != nil {
 			return usageError{err}
 		}
-		s.mode = tunnel.ProxyOnly
+		s.setMode(tunnel.ProxyOnly)
 	default:
 		return usageError{fmt.Errorf("unknown mode %q", mode)}
-	}
-	if !s.mode.Intercepts() && !s.given("dns-addr") {
-		s.dnsAddr = netip.AddrPort{}
 	}
 	return s.serve(ctx)
 }
 
+// parseProxies reads arguments of the form NAME:[IP:]PORT[:tcp|udp]. The name of a service may have colons of its own.
 func parseProxies(args []string) (map[string][]service.Proxy, error) {
 	proxies := map[string][]service.Proxy{}
 	for _, arg := range args {
 		rest, protocol := strings.TrimSuffix(arg, ":tcp"), service.TCP
-		if before, ok := strings.CutSuffix(arg, ":udp"); ok {
-			rest, protocol = before, service.UDP
+		if strings.HasSuffix(arg, ":udp") {
+			rest, protocol = strings.TrimSuffix(arg, ":udp"), service.UDP
 		}
-		colon := strings.LastIndexByte(rest, ':')
-		port, err := parsePort(rest[colon+1:])
-		if colon < 1 || err != nil {
-			return nil, fmt.Errorf("%q is not SERVICE:PORT, with an optional :tcp or :udp", arg)
+		name, proxy, ok := splitProxy(rest)
+		if !ok {
+			return nil, fmt.Errorf("%q is not NAME:PORT or NAME:IP:PORT, with an optional :tcp or :udp", arg)
 		}
-		proxies[rest[:colon]] = append(proxies[rest[:colon]], service.Proxy{Port: port, Protocols: []service.Protocol{protocol}})
+		proxy.Protocols = []service.Protocol{protocol}
+		proxies[name] = append(proxies[name], proxy)
 	}
 	return proxies, nil
+}
+
+// splitProxy cuts at the first colon that is followed by nothing but PORT or IP:PORT.
+func splitProxy(text string) (name string, proxy service.Proxy, ok bool) {
+	for i := 1; i < len(text); i++ {
+		if text[i] != ':' {
+			continue
+		}
+		addr, err := netip.ParseAddrPort(text[i+1:])
+		if err == nil {
+			return text[:i], service.Proxy{Binding: addr.Addr().String(), Port: addr.Port()}, addr.Port() != 0
+		}
+		port, err := parsePort(text[i+1:])
+		if err == nil {
+			return text[:i], service.Proxy{Port: port}, true
+		}
+	}
+	return "", proxy, false
 }
 
 func runEdgeEnroll(ctx context.Context, s *settings) error {
 	if err := s.atMostArgs(1); err != nil {
 		return err
 	}
-	if s.tokenFile = cmp.Or(s.flags.Arg(0), s.tokenFile); s.tokenFile == "" {
+	s.tokenFile = cmp.Or(s.flags.Arg(0), s.tokenFile)
+	if s.tokenFile == "" {
 		return usageError{errors.New("no token file given")}
 	}
 	s.identityFile = cmp.Or(s.identityFile, strings.TrimSuffix(s.tokenFile, filepath.Ext(s.tokenFile))+".json")

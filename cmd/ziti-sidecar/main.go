@@ -29,7 +29,8 @@ type process struct {
 
 func (p process) getenv(name string) string {
 	for _, entry := range p.environ {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+		value, found := strings.CutPrefix(entry, name+"=")
+		if found {
 			return value
 		}
 	}
@@ -56,15 +57,23 @@ func main() {
 func execute(ctx context.Context, p process, args []string) (exitCode int) {
 	cmd, args, err := findCommand(args)
 	s := newSettings(p)
+	s.compat.active = cmd.compat
+	if cmd.oneOff {
+		s.useDefaults(oneOffDefaults())
+	}
 	if err == nil {
 		err = s.parse(args)
 	}
 	if err == nil {
+		s.setMode(s.mode)
 		err = cmd.run(ctx, s)
 	}
+	code, commandExited := errors.AsType[commandExit](err)
 	switch {
 	case err == nil:
 		return 0
+	case commandExited:
+		return int(code)
 	case errors.Is(err, pflag.ErrHelp):
 		printHelp(p.stdout, cmd, s)
 		return 0
@@ -94,7 +103,8 @@ func findCommand(args []string) (command, []string, error) {
 	}
 	args = translateCompatCommand(args)
 	for _, cmd := range commands() {
-		if words := strings.Fields(cmd.name); len(args) >= len(words) && slices.Equal(words, args[:len(words)]) {
+		words := strings.Fields(cmd.name)
+		if len(args) >= len(words) && slices.Equal(words, args[:len(words)]) {
 			return cmd, args[len(words):], nil
 		}
 	}

@@ -13,14 +13,10 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/metrics"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
-	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
 func runRun(ctx context.Context, s *settings) error {
@@ -31,39 +27,17 @@ func runRun(ctx context.Context, s *settings) error {
 	return s.serve(ctx)
 }
 
-// sidecar is the parts of a running sidecar.
-type sidecar struct {
-	*settings
-	dialer  *underlay.Dialer
-	metrics *metrics.Metrics
-	budget  *memory.Budget
-	tunnel  *tunnel.Tunnel
-}
-
 // serve is the sidecar's whole life. The ports open first, so that `wait` can ask why it is not ready.
 func (s *settings) serve(ctx context.Context) error {
-	dialer, err := s.newDialer(s.dnsAddr)
+	if err := s.checkFrontEnds(); err != nil {
+		return err
+	}
+	c, err := s.prepareSidecar(false)
 	if err != nil {
 		return err
 	}
-	if err := s.choosePool(dialer); err != nil {
-		return err
-	}
+	defer c.close()
 	s.log.Info("starting", "version", version, "mode", s.mode.String(), "pool", s.pool.String(), "health", s.healthAddr)
-	journal := ""
-	if s.mode.Intercepts() {
-		journal = s.journalPath()
-	}
-	book := addrbook.Open(s.pool, journal, s.log)
-	defer book.Close()
-	c := &sidecar{settings: s, dialer: dialer, metrics: metrics.New()}
-	c.tunnel = tunnel.New(tunnel.Config{
-		Mode: s.mode, Pool: s.pool, Book: book, Names: s.nameConfig(dialer), Proxies: s.compat.proxies, Require: s.require,
-		Hold: s.hold, UDPIdle: s.udpIdle, Drain: s.drain, MaxFlows: s.maxFlows,
-		Underlay: dialer, Observer: c.metrics, Log: s.log, LogFlows: s.logConnections,
-	})
-	defer c.tunnel.Close()
-	c.budget = memory.NewBudget(func() { c.tunnel.Limited(memory.Limit) })
 
 	// The servers outlive ctx, because they are needed during the drain. If one fails, the sidecar stops.
 	ctx, stop := context.WithCancel(ctx)
@@ -74,7 +48,7 @@ func (s *settings) serve(ctx context.Context) error {
 	go memory.Tend(serving, s.log)
 	onPreStop(ctx, c.tunnel.StopHosting)
 
-	err = c.startServers(serving, servers)
+	err = s.step("open ports", func() error { return c.startServers(serving, servers) })
 	if err == nil {
 		err = c.run(ctx)
 	}
@@ -86,16 +60,21 @@ func (s *settings) serve(ctx context.Context) error {
 func (c *sidecar) run(ctx context.Context) error {
 	var captured *capture.Capture
 	steps, starting := errgroup.WithContext(ctx)
-	steps.Go(func() (err error) {
-		captured, err = capture.Open(c.captureConfig(), c.tunnel)
-		return err
+	steps.Go(func() error {
+		return c.step("set up capture", func() (err error) {
+			captured, err = capture.Open(c.captureConfig(), c.tunnel)
+			return err
+		})
 	})
-	steps.Go(func() error { return c.joinNetworks(starting) })
+	steps.Go(func() error {
+		return c.step("find or enroll identities", func() error { return c.joinNetworks(starting) })
+	})
 	err := steps.Wait()
 	switch {
 	case ctx.Err() != nil: // asked to stop before it had started
 		err = nil
 	case err == nil:
+		go c.logFirstServices(ctx)
 		c.tunnel.Run(ctx, captured)
 	}
 	switch {
@@ -107,7 +86,22 @@ func (c *sidecar) run(ctx context.Context) error {
 	return cmp.Or(err, captured.Close())
 }
 
+// logFirstServices times the last step of a start, which the tunnel and its networks take by themselves.
+func (c *sidecar) logFirstServices(ctx context.Context) {
+	_ = c.step("log in, list services and apply them", func() error {
+		select {
+		case <-c.tunnel.Settled():
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
 func (c *sidecar) startServers(ctx context.Context, servers *errgroup.Group) error {
+	if err := c.openFrontEnds(); err != nil {
+		return err
+	}
 	health := healthz.Server{
 		Sidecar: c.tunnel, Version: version, Log: c.log,
 		Metrics: c.metrics.Handler(version, func() status.Report { return c.tunnel.Report(false) }),
@@ -125,16 +119,30 @@ func (c *sidecar) startServers(ctx context.Context, servers *errgroup.Group) err
 	if c.healthAddr == "" {
 		return nil
 	}
-	listener, err := net.Listen("tcp", c.healthAddr)
-	switch {
-	case err == nil:
+	listener, err := c.listenForHealth(ctx)
+	if listener != nil {
 		servers.Go(func() error { return health.Run(ctx, listener) })
-	case c.compat.active && !c.given("health-addr"): // `ziti tunnel` has no such port, so several may share a machine
-		c.log.Warn("running without probes and metrics", "error", c.cannotListen("health-addr", c.healthAddr, err))
-	default:
-		return c.cannotListen("health-addr", c.healthAddr, err)
 	}
-	return nil
+	return err
+}
+
+// listenForHealth opens the health port. A command of `ziti tunnel` runs on without the default one, and may get none.
+func (c *sidecar) listenForHealth(ctx context.Context) (net.Listener, error) {
+	listener, err := net.Listen("tcp", c.healthAddr)
+	if err == nil {
+		return listener, nil
+	}
+	taken := c.cannotListen("health-addr", c.healthAddr, err)
+	if !c.compat.active || c.given("health-addr") {
+		return nil, taken
+	}
+	listener, err = listenAsOtherSidecar(ctx)
+	if err != nil {
+		c.log.Error("running without probes and metrics; whatever answers on the health port is not this sidecar", "error", taken)
+		return nil, nil
+	}
+	c.log.Error("whatever answers on the health port is not this sidecar; give each sidecar its own --health-addr", "health", listener.Addr().String(), "error", taken)
+	return listener, nil
 }
 
 func (s *settings) cannotListen(setting, address string, err error) error {
@@ -143,6 +151,9 @@ func (s *settings) cannotListen(setting, address string, err error) error {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fault.New(fault.PortInUse, "%s is in use", address).WithAddress("%s", origin).
 			WithCheck("whether another sidecar or server runs here; or choose another --%s", setting)
+	case errors.Is(err, syscall.EACCES) && setting != "dns-addr":
+		return fault.New(fault.NoNetAdmin, "not permitted to listen on %s", address).WithAddress("%s", origin).
+			WithCheck("choose a port from 1024 up for --%s", setting)
 	case errors.Is(err, syscall.EACCES):
 		return fault.New(fault.NoNetAdmin, "not permitted to listen on %s", address).WithAddress("%s", origin).
 			WithCheck("run as root with NET_ADMIN and NET_BIND_SERVICE; or use --capture=listen with the sysctl net.ipv4.ip_unprivileged_port_start=0")
@@ -156,7 +167,8 @@ func (s *settings) healthClient() (healthz.Client, error) {
 		return healthz.Client{}, fault.New(fault.BadConfig, "%s is off, so there is no sidecar to ask", s.origins["health-addr"])
 	}
 	host, port, _ := net.SplitHostPort(s.healthAddr)
-	if addr, err := netip.ParseAddr(host); err != nil || addr.IsUnspecified() {
+	addr, err := netip.ParseAddr(host)
+	if err != nil || addr.IsUnspecified() {
 		host = "127.0.0.1"
 	} else if !addr.IsLoopback() {
 		return healthz.Client{}, fault.New(fault.BadConfig, "%s is %s, but a sidecar answers its commands only on loopback", s.origins["health-addr"], strconv.Quote(s.healthAddr))

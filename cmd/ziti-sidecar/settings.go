@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -19,6 +21,7 @@ const (
 	enrollGroup   group = "Enrollment"
 	pathGroup     group = "Paths to the controller"
 	captureGroup  group = "Capture and DNS"
+	proxyGroup    group = "Proxy and forwards"
 	flowGroup     group = "Services and flows"
 	healthGroup   group = "Health"
 	timeoutGroup  group = "Time"
@@ -51,6 +54,7 @@ type settings struct {
 	identitySettings
 	captureSettings
 	dnsSettings
+	frontEndSettings
 	lingerSettings
 
 	mode tunnel.Mode
@@ -71,9 +75,10 @@ type settings struct {
 func newSettings(p process) *settings {
 	s := &settings{process: p, origins: map[string]string{}}
 	s.table = slices.Concat(s.identityTable(), []setting{
-		{group: captureGroup, name: "capture", initial: "tproxy", value: choice(&s.mode, option("tproxy", tunnel.Transparent), option("listen", tunnel.Listen)),
-			usage: "tproxy needs NET_ADMIN; listen needs nothing, and serves only exact names"},
-	}, s.dnsTable(), s.captureTable(), []setting{
+		{group: captureGroup, name: "capture", initial: "tproxy", value: choice(&s.mode,
+			option("tproxy", tunnel.Transparent), option("listen", tunnel.Listen), option("none", tunnel.NoCapture)),
+			usage: "tproxy needs NET_ADMIN; listen needs nothing, and serves only exact names; none leaves only the proxy and the forwards"},
+	}, s.dnsTable(), s.captureTable(), s.frontEndTable(), []setting{
 		{group: flowGroup, name: "require", value: list(&s.require, "HOST[:PORT],...", parseTargets),
 			usage: "names without which the sidecar is not ready"},
 		{group: flowGroup, name: "service-poll-rate", compatNames: []string{"svcPollRate"}, initial: "5s", value: parsed(&s.poll, "TIME", parseDuration),
@@ -101,4 +106,20 @@ func newSettings(p process) *settings {
 		{group: logGroup, name: "log-connections", value: toggle(&s.logConnections), usage: "log a line for each flow when it ends"},
 	}, s.lingerTable(), s.compat.table())
 	return s
+}
+
+// useDefaults replaces the defaults of the settings that it names.
+func (s *settings) useDefaults(defaults map[string]string) {
+	for i, setting := range s.table {
+		s.table[i].initial = cmp.Or(defaults[setting.name], setting.initial)
+	}
+}
+
+// setMode also turns the DNS server off in a mode that has no name to answer for. Only the commands of `ziti tunnel`
+// keep one that was asked for, which then forwards every query.
+func (s *settings) setMode(mode tunnel.Mode) {
+	s.mode = mode
+	if !mode.Intercepts() && (!s.compat.active || !s.given("dns-addr")) {
+		s.dnsAddr = netip.AddrPort{}
+	}
 }

@@ -21,6 +21,7 @@ func runStatus(ctx context.Context, s *settings) error {
 	if err := s.atMostArgs(0); err != nil {
 		return err
 	}
+	s.otherSidecars() // for its warning
 	client, err := s.healthClient()
 	if err != nil {
 		return err
@@ -37,8 +38,8 @@ func runStatus(ctx context.Context, s *settings) error {
 	return report.WriteText(s.stdout, time.Now())
 }
 
-// writeJSON escapes all that a terminal would act on, of which JSON requires only a part. The values stay the same.
-func writeJSON[T status.Report | doctor.Report](w io.Writer, report T) error {
+// writeJSON escapes every character that a terminal could act on, which is more than JSON requires.
+func writeJSON[T status.Report | doctor.Report | serviceList](w io.Writer, report T) error {
 	encoded, err := json.MarshalIndent(report, "", "  ")
 	if err != nil {
 		return err

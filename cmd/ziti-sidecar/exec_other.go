@@ -1,0 +1,8 @@
+//go:build !linux
+
+package main
+
+import "syscall"
+
+// endWithParent asks for nothing, since only Linux can end a command together with its parent.
+func endWithParent() *syscall.SysProcAttr { return nil }
