@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -17,15 +18,61 @@ import (
 // lookupNotFound is how getent, and our programs like it, exit when a name does not exist.
 const lookupNotFound = 2
 
-// lookupCommand returns a command that prints an address at the start of each line, for the name that is appended.
-func lookupCommand(t *testing.T, resolver string) []string {
+// resolver looks names up as the programs that are built on one library do.
+type resolver struct {
+	library string
+	// command prints an address at the start of each line, for the name that is appended.
+	command []string
+}
+
+func withEachResolver(t *testing.T, test func(*testing.T, *harness.Cluster, resolver)) {
+	for _, library := range []string{"glibc", "musl", "Go"} {
+		t.Run(library, func(t *testing.T) {
+			harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) { test(t, c, resolver{library, lookupCommand(t, library)}) })
+		})
+	}
+}
+
+// lookUp returns a name's addresses, sorted. The name must exist, or must not.
+func (r resolver) lookUp(t *testing.T, pod *harness.Pod, name string, exists bool) (addresses []string) {
+	t.Helper()
+	exit := lookupNotFound
+	if exists {
+		exit = 0
+	}
+	lookup := pod.Exec(t, r.command[0], slices.Concat(r.command[1:], []string{name})...)
+	for line := range strings.Lines(lookup.ExpectExit(t, exit).Stdout()) {
+		addresses = append(addresses, strings.Fields(line)[0])
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
+}
+
+// expect takes no address for a name that must not exist.
+func (r resolver) expect(t *testing.T, pod *harness.Pod, name string, want ...string) {
+	t.Helper()
+	if got := r.lookUp(t, pod, name, len(want) > 0); !slices.Equal(got, want) {
+		t.Errorf("%s is at %v, want %v", name, got, want)
+	}
+}
+
+// expectOwnAddress looks up name first, and wants only the synthetic address of intercepted.
+func (r resolver) expectOwnAddress(t *testing.T, pod *harness.Pod, name, intercepted string) {
+	t.Helper()
+	got, want := r.lookUp(t, pod, name, true), pod.Resolve(t, intercepted)
+	if !slices.Equal(got, []string{want.String()}) || !netip.MustParsePrefix("100.64.0.0/10").Contains(want) {
+		t.Errorf("%s is at %v, and %s at %s", name, got, intercepted, want)
+	}
+}
+
+func lookupCommand(t *testing.T, library string) []string {
 	t.Helper()
 	built := filepath.Join(t.TempDir(), "lookup")
 	args := map[string][]string{
 		"glibc": {"getent", "--version"}, // musl's has no such option
 		"musl":  {"musl-gcc", "-static", "-o", built, "testdata/resolvers/lookup.c"},
 		"Go":    {"go", "build", "-o", built, "testdata/resolvers/lookup.go"},
-	}[resolver]
+	}[library]
 	if _, err := exec.LookPath(args[0]); err != nil {
 		harness.CannotRun(t, err.Error())
 	}
@@ -33,9 +80,9 @@ func lookupCommand(t *testing.T, resolver string) []string {
 	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
 	output, err := cmd.CombinedOutput()
 	switch {
-	case resolver == "glibc" && err != nil:
+	case library == "glibc" && err != nil:
 		harness.CannotRun(t, "getent is not that of glibc")
-	case resolver == "glibc":
+	case library == "glibc":
 		return []string{"getent", "ahosts"}
 	case err != nil:
 		t.Fatalf("%s: %v\n%s", cmd, err, output)
@@ -45,46 +92,32 @@ func lookupCommand(t *testing.T, resolver string) []string {
 
 // The pod's resolv.conf has a search list and ndots:5, so nearly every name is first tried under each suffix.
 func TestRealResolversFindEveryKindOfName(t *testing.T) {
-	for _, resolver := range []string{"glibc", "musl", "Go"} {
-		t.Run(resolver, func(t *testing.T) {
-			harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
-				command := lookupCommand(t, resolver)
-				c.PutServices(t, harness.HostedByNobody("names", harness.Intercept("tcp", "gateway.ziti,single,api.example.test,*.wild.test", 443)))
-				var many, records []string
-				for i := range 40 { // too many for 512 bytes
-					many, records = append(many, fmt.Sprint("192.0.2.", 100+i)), append(records, fmt.Sprint("A 192.0.2.", 100+i))
-				}
-				check(t, c.WorkloadZone().Set("large.example.test", records...))
-				check(t, c.WorkloadZone().Set("api.example.test", "A 192.0.2.1", "AAAA 2001:db8:2::1"))
-				check(t, c.WorkloadZone().Set("db.default.svc.cluster.local", "A 192.0.2.9"))
-				pod := c.NewPod(t, harness.PodOptions{PodSpec: cluster.PodSpec{IPv6: true}})
-				pod.Up(t)
+	withEachResolver(t, func(t *testing.T, c *harness.Cluster, r resolver) {
+		c.PutServices(t, harness.HostedByNobody("names", harness.Intercept("tcp", "gateway.ziti,single,api.example.test,*.wild.test", 443)))
+		var many, records []string
+		for i := range 40 { // too many for 512 bytes
+			many, records = append(many, fmt.Sprint("192.0.2.", 100+i)), append(records, fmt.Sprint("A 192.0.2.", 100+i))
+		}
+		check(t, c.WorkloadZone().Set("large.example.test", records...))
+		check(t, c.WorkloadZone().Set("api.example.test", "A 192.0.2.1", "AAAA 2001:db8:2::1"))
+		check(t, c.WorkloadZone().Set("db.default.svc.cluster.local", "A 192.0.2.9"))
+		pod := c.NewPod(t, harness.PodOptions{PodSpec: cluster.PodSpec{IPv6: true}})
+		pod.Up(t)
 
-				wanted := map[string][]string{
-					"db": {"192.0.2.9"}, "db.default": {"192.0.2.9"}, cluster.PublicHost: {cluster.PublicIPv4, cluster.PublicIPv6},
-					"large.example.test": many, "unknown.ziti": nil, "missing.example.test": nil,
-				}
-				for _, name := range []string{"gateway.ziti", "Gateway.ZITI.", "single", "api.example.test", "a.wild.test", "a.b.c.d.e.wild.test"} {
-					wanted[name] = []string{pod.Resolve(t, name).String()}
-				}
-				for name, want := range wanted {
-					lookup, exit := pod.Exec(t, command[0], slices.Concat(command[1:], []string{name})...), 0
-					if want == nil {
-						exit = lookupNotFound
-					}
-					var got []string
-					for line := range strings.Lines(lookup.ExpectExit(t, exit).Stdout()) {
-						got = append(got, strings.Fields(line)[0])
-					}
-					slices.Sort(got)
-					if resolver == "musl" && len(got) > len(many)/2 {
-						want = want[:min(len(got), len(want))] // before 1.2.4 it has no TCP, and keeps what fits
-					}
-					if !slices.Equal(slices.Compact(got), want) {
-						t.Errorf("%s is at %v, want %v", name, got, want)
-					}
-				}
-			})
-		})
-	}
+		r.expect(t, pod, "db", "192.0.2.9")
+		r.expect(t, pod, "db.default", "192.0.2.9")
+		r.expect(t, pod, cluster.PublicHost, cluster.PublicIPv4, cluster.PublicIPv6)
+		r.expect(t, pod, "unknown.ziti")
+		r.expect(t, pod, "missing.example.test")
+		for _, name := range []string{"gateway.ziti", "Gateway.ZITI.", "single", "api.example.test", "a.wild.test", "a.b.c.d.e.wild.test"} {
+			r.expectOwnAddress(t, pod, name, name)
+		}
+		got := r.lookUp(t, pod, "large.example.test", true)
+		if r.library == "musl" && len(got) > len(many)/2 {
+			many = many[:min(len(got), len(many))] // before 1.2.4 it has no TCP, and keeps what fits
+		}
+		if !slices.Equal(got, many) {
+			t.Errorf("the large answer is %v, want %v", got, many)
+		}
+	})
 }

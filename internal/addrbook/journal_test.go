@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// version1 is what released versions have written. Every later one must read it.
+// version1 is in the format of the first release, with addresses that no hash gives.
 const version1 = `ziti-sidecar addresses 1 100.64.0.0/10
 + 100.64.0.7 gateway.ziti
 + 100.99.1.2 old.example.com
@@ -51,6 +51,21 @@ func TestVersion1IsReadAndAppendedTo(t *testing.T) {
 	addr := assign(t, b, "new.ziti")
 	if got := contents(t, path); got != version1+"+ "+addr.String()+" new.ziti\n" || logged.Len() > 0 {
 		t.Errorf("the journal is\n%s%s", got, logged)
+	}
+}
+
+// The first release wrote the sample. Every later one must read it, and give a name the same address without it.
+func TestAReleasedJournalOpensWhole(t *testing.T) {
+	b, logged := open(t, defaultPool, journalWith(t, contents(t, "testdata/version1.addresses")))
+	fresh, _ := open(t, defaultPool, "")
+	for name, addr := range map[string]string{"gateway.ziti": "100.115.26.182", `my\ printer.example.com`: "100.99.233.87", "api.example.com": "100.119.45.249"} {
+		wantAddr(t, b, name, addr)
+		assign(t, fresh, name)
+		wantAddr(t, fresh, name, addr)
+	}
+	wantAddr(t, b, "old.example.com", "")
+	if logged.Len() > 0 {
+		t.Errorf("logged %s", logged)
 	}
 }
 

@@ -50,17 +50,30 @@ func (z *Zone) Asked(name string) bool {
 	return slices.Contains(z.asked, dns.CanonicalName(name))
 }
 
+// follow returns the CNAME records that lead on from name, and the records at their end. The caller holds mu.
+func (z *Zone) follow(name string) (aliases, records []dns.RR) {
+	records = z.records[name]
+	for len(records) == 1 && len(aliases) < len(z.records) {
+		alias, ok := records[0].(*dns.CNAME)
+		if !ok {
+			break
+		}
+		aliases, records = append(aliases, alias), z.records[dns.CanonicalName(alias.Target)]
+	}
+	return aliases, records
+}
+
 // ServeDNS answers one query, truncated to what the client takes over UDP.
 func (z *Zone) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	question := query.Question[0] // the server has refused any other count
 	name := dns.CanonicalName(question.Name)
 	z.mu.Lock()
-	records := z.records[name]
+	aliases, records := z.follow(name)
 	z.asked = append(z.asked[max(0, len(z.asked)+1-keptQuestions):], name)
 	z.mu.Unlock()
 
 	reply := new(dns.Msg).SetReply(query)
-	reply.RecursionAvailable = true
+	reply.RecursionAvailable, reply.Answer = true, aliases
 	if len(records) == 0 {
 		reply.Rcode = dns.RcodeNameError
 	}
