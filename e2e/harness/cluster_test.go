@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -134,5 +135,25 @@ func TestPodsHaveTheirOwnView(t *testing.T) {
 		inbound, err := net.DialTimeout("tcp", usual.Serve(t, usual.IPv4.String()+":0", Echo).String(), Patience)
 		must(t, err)
 		must(t, inbound.Close())
+	})
+}
+
+func TestAFullClusterTakesAPodOnceAnotherIsRemoved(t *testing.T) {
+	Run(t, Options{NeedsTestnet: "a quick start"}, func(t *testing.T, c *Cluster) {
+		var first *cluster.Pod
+		for range 253 {
+			pod, err := c.underlay.NewPod(cluster.PodSpec{})
+			must(t, err)
+			first = cmp.Or(first, pod)
+		}
+		if _, err := c.underlay.NewPod(cluster.PodSpec{}); err == nil {
+			t.Fatal("a pod was added with no address left")
+		}
+		must(t, first.Remove())
+		pod := c.NewPod(t, PodOptions{})
+		if pod.IPv4 != first.IPv4 {
+			t.Errorf("the new pod has %s, want the freed %s", pod.IPv4, first.IPv4)
+		}
+		pod.Dial(t, c.Address(cluster.Controller(0)))
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -20,8 +21,9 @@ import (
 
 const (
 	// The cluster's side of each pod's link.
-	gatewayIPv4 = "203.0.113.1"
-	gatewayIPv6 = "2001:db8:1::1"
+	gatewayIPv4                   = "203.0.113.1"
+	gatewayIPv6                   = "2001:db8:1::1"
+	firstPodNumber, lastPodNumber = 2, 254
 
 	// ResolvConf is a pod's default: dnsPolicy None, with the sidecar as the only nameserver.
 	ResolvConf = "nameserver 127.0.0.1\nsearch default.svc.cluster.local svc.cluster.local cluster.local\noptions ndots:5\n"
@@ -47,32 +49,58 @@ type Pod struct {
 	Container sandbox.Container
 
 	cluster   *Cluster
+	number    int  // the last part of its addresses
 	enrolling bool // guarded by the cluster's mu
 }
 
 // NewPod adds a pod, which may reach the controller's ClusterIP until SetEnrolling says otherwise.
 func (c *Cluster) NewPod(spec PodSpec) (*Pod, error) {
 	p := &Pod{cluster: c, enrolling: true}
-	var number int
-	err := c.change(func() {
-		number = len(c.pods) + 2
-		p.IPv4 = netip.AddrFrom4([4]byte{203, 0, 113, byte(number)})
-		c.pods = append(c.pods, p)
-	})
-	if err != nil {
+	if err := c.admit(p); err != nil {
 		return nil, err
 	}
 	if spec.IPv6 {
-		p.IPv6 = netip.MustParseAddr(fmt.Sprint("2001:db8:1::", number))
+		p.IPv6 = netip.MustParseAddr(fmt.Sprint("2001:db8:1::", p.number))
 	}
-	if err := p.build(fmt.Sprint("pod", number), spec); err != nil {
+	if err := p.build(spec); err != nil {
 		return nil, fmt.Errorf("pod %s: %w", p.IPv4, err)
 	}
 	return p, nil
 }
 
-func (p *Pod) build(name string, spec PodSpec) (err error) {
-	dir := filepath.Join(p.cluster.dir, name)
+// admit gives a pod the lowest free address, and a place in the egress policy.
+func (c *Cluster) admit(p *Pod) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for number := firstPodNumber; number <= lastPodNumber; number++ {
+		if !slices.ContainsFunc(c.pods, func(other *Pod) bool { return other.number == number }) {
+			p.number, p.IPv4 = number, netip.AddrFrom4([4]byte{203, 0, 113, byte(number)})
+			c.pods = append(c.pods, p)
+			return c.publish()
+		}
+	}
+	return fmt.Errorf("the cluster has no address for more than %d pods", len(c.pods))
+}
+
+// name is that of the pod's directory, and of the cluster's side of its link.
+func (p *Pod) name() string { return fmt.Sprint("pod", p.number) }
+
+// Remove deletes a pod whose processes have ended, with its volume, and frees its address for a new pod.
+func (p *Pod) Remove() error {
+	c := p.cluster
+	err := errors.Join(
+		netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: p.name()}}),
+		p.Container.Network.Close(),
+		os.RemoveAll(filepath.Join(c.dir, p.name())),
+	)
+	if err != nil {
+		return fmt.Errorf("remove pod %s: %w", p.IPv4, err)
+	}
+	return c.change(func() { c.pods = slices.DeleteFunc(c.pods, func(other *Pod) bool { return other == p }) })
+}
+
+func (p *Pod) build(spec PodSpec) (err error) {
+	dir := filepath.Join(p.cluster.dir, p.name())
 	p.Volume = filepath.Join(dir, "identity")
 	if err := os.MkdirAll(p.Volume, 0o755); err != nil {
 		return err
@@ -88,7 +116,7 @@ func (p *Pod) build(name string, spec PodSpec) (err error) {
 		return err
 	}
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
-	veth.Name, veth.PeerName, veth.PeerNamespace = name, "eth0", netlink.NsFd(p.Container.Network.Fd())
+	veth.Name, veth.PeerName, veth.PeerNamespace = p.name(), "eth0", netlink.NsFd(p.Container.Network.Fd())
 	if err := netlink.LinkAdd(veth); err != nil {
 		return fmt.Errorf("veth: %w", err)
 	}

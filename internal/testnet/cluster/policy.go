@@ -53,7 +53,16 @@ func (c *Cluster) applyPolicy() error {
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityFilter,
 	})
 	conn.FlushChain(chain)
-	for _, rule := range c.rules(counter) {
+	// A rule for each pod would overflow the netlink socket in a large cluster.
+	enrolling := &nftables.Set{Table: table, Name: "enrolling", KeyType: nftables.TypeIPAddr}
+	if err := conn.AddSet(enrolling, nil); err != nil {
+		return fmt.Errorf("egress policy: %w", err)
+	}
+	conn.FlushSet(enrolling)
+	if err := conn.SetAddElements(enrolling, c.enrollingPods()); err != nil {
+		return fmt.Errorf("egress policy: %w", err)
+	}
+	for _, rule := range c.rules(counter, enrolling) {
 		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: rule})
 	}
 	if err := conn.Flush(); err != nil {
@@ -62,7 +71,16 @@ func (c *Cluster) applyPolicy() error {
 	return nil
 }
 
-func (c *Cluster) rules(counter *nftables.CounterObj) (rules []clause) {
+func (c *Cluster) enrollingPods() (addresses []nftables.SetElement) {
+	for _, pod := range c.pods {
+		if pod.enrolling {
+			addresses = append(addresses, nftables.SetElement{Key: pod.IPv4.AsSlice()})
+		}
+	}
+	return addresses
+}
+
+func (c *Cluster) rules(counter *nftables.CounterObj, enrolling *nftables.Set) (rules []clause) {
 	add := func(clauses ...clause) { rules = append(rules, slices.Concat(clauses...)) }
 	accept, drop := clause{&expr.Verdict{Kind: expr.VerdictAccept}}, clause{&expr.Verdict{Kind: expr.VerdictDrop}}
 	tcp := meta(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP)
@@ -90,11 +108,7 @@ func (c *Cluster) rules(counter *nftables.CounterObj) (rules []clause) {
 			add(to(c.address(hop)), accept)
 		}
 	}
-	for _, pod := range c.pods {
-		if pod.enrolling {
-			add(address(sourceOffset, netip.PrefixFrom(pod.IPv4, 32)), to(Controller(0).home()), accept)
-		}
-	}
+	add(to(Controller(0).home()), fromIPv4In(enrolling), accept)
 	add(address(destinationOffset, netip.MustParsePrefix(world)), accept)
 	add(address(destinationOffsetIPv6, netip.MustParsePrefix(PublicIPv6+"/128")), accept)
 	add(tcp, port(AdvertisedPort), clause{&expr.Objref{Type: unix.NFT_OBJECT_COUNTER, Name: counter.Name}})
@@ -117,6 +131,13 @@ func address(offset uint32, prefix netip.Prefix) clause {
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size},
 		mask(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())),
 		equals(prefix.Addr().AsSlice()))
+}
+
+func fromIPv4In(set *nftables.Set) clause {
+	return clause{
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: net.IPv4len},
+		&expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID},
+	}
 }
 
 func port(number uint16) clause {
