@@ -2,7 +2,20 @@
 //
 //	go test ./e2e/bench -count=1 -v -timeout=0 -bench.rounds=5
 //
-// TestFigures has the costs of one sidecar, and TestScale their growth from 1,000 to 10,000 connections and services.
-// Each figure is a median. With ZITI_BIN the network is a real one, and TestFigures measures `ziti tunnel tproxy` too,
-// in turns with the sidecar.
+// Each figure is a median. With ZITI_BIN the network is a real one, and `ziti tunnel tproxy` is measured too, in turns
+// with the sidecar. -bench.figures selects groups of figures, as in -bench.figures=stream,fleet:
+//
+//	start       from a one-time token to the first answer
+//	idle        CPU and memory at rest
+//	stream      the rate and the CPU of one stream, up and down
+//	request     the CPU of a small request on an open connection
+//	connection  the CPU of a new connection
+//	dns         the rate and the CPU of the sidecar's own answers
+//	burst       memory with many connections, and after they close
+//	proxy       idle, stream and request through the proxy's CONNECT, beside tproxy
+//	login       a start by service-account token, beside one by one-time token; needs ZITI_BIN
+//	fleet       100 pods started at once, and the controller's CPU for them; needs ZITI_BIN
+//	scale       the growth from 1,000 to 10,000 connections and services
+//
+// -short makes every load tiny. It shows that the measurements work, and its figures mean nothing.
 package bench

@@ -9,19 +9,21 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect"
 )
 
 // workers is how many clients make a load, or open connections, at once.
 const workers = 8
 
-// spread calls work for each number below count, from all workers, and fails the test on an error.
-func (r tunneler) spread(count int, work func(worker, i int) error) {
+// inParallel calls work for each number below count, from all workers, and fails the test on an error.
+func (r tunneler) inParallel(count int, work func(worker, i int) error) {
 	var next atomic.Int64
 	all, ctx := errgroup.WithContext(r.t.Context())
 	for worker := range workers {
@@ -54,13 +56,34 @@ func echo(conn net.Conn) error {
 	return nil
 }
 
-// echoDialer looks the echo service up once, and returns what opens a connection and proves it.
-func (r tunneler) echoDialer() func() (net.Conn, error) {
-	address := net.JoinHostPort(r.pod.Resolve(r.t, "echo.ziti").String(), "80")
+// dialer looks a name up once, and returns what connects to its port 80. Through a proxy, the name is sent each time.
+func (r tunneler) dialer(name string) func() (net.Conn, error) {
+	address := r.proxy
+	if !address.IsValid() {
+		address = netip.AddrPortFrom(r.pod.Resolve(r.t, name), 80)
+	}
 	return func() (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience)
 		defer cancel()
-		conn, err := r.pod.DialContext(ctx, "tcp", address)
+		conn, err := r.pod.DialContext(ctx, "tcp", address.String())
+		if err != nil {
+			return nil, err
+		}
+		if r.proxy.IsValid() {
+			if err := httpconnect.Request(ctx, conn, nil, name+":80"); err != nil {
+				_ = conn.Close()
+				return nil, err
+			}
+		}
+		return conn, conn.SetDeadline(time.Now().Add(harness.Patience))
+	}
+}
+
+// echoDialer returns what opens a connection to the echo service and makes one request on it.
+func (r tunneler) echoDialer() func() (net.Conn, error) {
+	dial := r.dialer("echo.ziti")
+	return func() (net.Conn, error) {
+		conn, err := dial()
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +94,7 @@ func (r tunneler) echoDialer() func() (net.Conn, error) {
 // open returns connections to the echo service, which the caller closes.
 func (r tunneler) open(count int) []net.Conn {
 	conns, dial := make([]net.Conn, count), r.echoDialer()
-	r.spread(count, func(_, i int) (err error) {
+	r.inParallel(count, func(_, i int) (err error) {
 		conns[i], err = dial()
 		return err
 	})

@@ -60,17 +60,25 @@ func (tb *table) text(ratio string) string {
 		var medians []float64
 		for i, column := range tb.columns {
 			medians = append(medians, median(tb.samples[cell{f, column}]))
-			fmt.Fprintf(w, "\t%.1f", medians[i])
+			fmt.Fprintf(w, "\t%s", formatMedian(medians[i]))
 		}
 		if f.rate {
 			slices.Reverse(medians)
 		}
-		if len(medians) == 2 && medians[0] > 0 {
+		if len(medians) == 2 && min(medians[0], medians[1]) > 0 {
 			fmt.Fprintf(w, "\t%.2f", medians[1]/medians[0])
 		}
 	}
 	_ = w.Flush() // into memory
 	return text.String()
+}
+
+// formatMedian gives a small value, such as the CPU seconds for a GB, a second decimal.
+func formatMedian(value float64) string {
+	if value < 10 {
+		return fmt.Sprintf("%.2f", value)
+	}
+	return fmt.Sprintf("%.1f", value)
 }
 
 func median(samples []float64) float64 {
@@ -89,7 +97,7 @@ func TestTheTableGivesMediansAndTheirRatio(t *testing.T) {
 	theirs(cost, 8)
 	ours(speed, 10)
 	theirs(speed, 5)
-	const want = "figure unit ours theirs better cost s 2.0 6.0 3.00 speed /s 10.0 5.0 2.00"
+	const want = "figure unit ours theirs better cost s 2.00 6.00 3.00 speed /s 10.0 5.00 2.00"
 	if got := strings.Join(strings.Fields(tb.text("better")), " "); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -3,9 +3,10 @@
 package bench
 
 import (
-	"context"
 	"fmt"
+	"net/netip"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,96 +15,60 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 )
 
-const (
-	// settleTime lets earlier work end before a start or idleness is measured.
-	settleTime = 2 * time.Second
-	// idleTime spans a poll of the services by either program.
-	idleTime = 15 * time.Second
-	// startPatience allows for 10,000 services on a real controller.
-	startPatience = 5 * time.Minute
-)
-
-// program is a tunneler that can be measured. Start takes a pod from its token to a running process.
-type program struct {
-	name  string
-	pod   harness.PodOptions
-	start func(t *testing.T, pod *harness.Pod) *harness.Process
-}
-
-func sidecar() program {
-	return program{name: "ziti-sidecar", start: func(t *testing.T, pod *harness.Pod) *harness.Process {
-		pod.Sidecar(t, "enroll").ExpectExit(t, 0)
-		return pod.Sidecar(t, "run")
-	}}
-}
-
-// zitiTunnel runs with its defaults, and on the direct path since it knows no other.
-func zitiTunnel() program {
-	return program{name: "ziti tunnel", pod: harness.PodOptions{Direct: true}, start: func(t *testing.T, pod *harness.Pod) *harness.Process {
-		// Without this file each of its dials would run lsb_release, where the machine has that.
-		pod.WriteFile(t, "lsb-release", "DISTRIB_ID=Ubuntu\nDISTRIB_RELEASE=24.04\n")
-		pod.Env["HOST_ETC"] = pod.Volume
-		token := pod.WriteFile(t, "agent.jwt", pod.Identity.Token)
-		pod.Ziti(t, "edge", "enroll", "--jwt", token, "--out", pod.IdentityFile()).ExpectExit(t, 0)
-		return pod.Ziti(t, "tunnel", "tproxy", "--identity", pod.IdentityFile())
-	}}
-}
-
 // tunneler is a running program.
 type tunneler struct {
 	*harness.Process
-	t   *testing.T
-	pod *harness.Pod
-}
-
-// launch starts a program in a new pod, and says how long it took from the token to the gateway's first answer.
-func (p program) launch(t *testing.T, c *harness.Cluster) (tunneler, time.Duration) {
-	pod := c.NewPod(t, p.pod)
-	time.Sleep(settleTime) // the controller and router are still clearing up after the program before
-	began := time.Now()
-	process := p.start(t, pod)
-	for { // harness.Eventually looks too seldom for a start that takes a tenth of a second
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
-		_, body, err := pod.Get(ctx, "http://gateway.ziti/")
-		cancel()
-		if err == nil && body == harness.Answer {
-			return tunneler{process, t, pod}, time.Since(began)
-		}
-		if !process.Running() || time.Since(began) > startPatience {
-			t.Fatalf("%s gave no answer: %v", p.name, err)
-		}
-		time.Sleep(max(5*time.Millisecond, time.Since(began)/100))
-	}
+	t     *testing.T
+	pod   *harness.Pod
+	proxy netip.AddrPort
 }
 
 // rss is in MiB.
-func (r tunneler) rss() float64 {
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", r.Pid()))
-	check(r.t, err)
-	var size, resident int
-	_, err = fmt.Sscan(string(statm), &size, &resident)
-	check(r.t, err)
-	return float64(resident*os.Getpagesize()) / (1 << 20)
+func (r tunneler) rss() float64 { return r.memory("VmRSS") }
+
+// recordMemory records RSS, and the part of it that is the process's own. The rest is pages of the binary, which all
+// the pods of a node share.
+func (r tunneler) recordMemory(record recorder, when string) {
+	record(figure{name: "RSS " + when, unit: "MiB"}, r.rss())
+	record(figure{name: "private memory " + when, unit: "MiB"}, r.memory("RssAnon"))
 }
 
-// cpu reads the process's own clock, which is far finer than the ticks in /proc.
-func (r tunneler) cpu() time.Duration {
-	const schedulerClock = 2 // the kernel's CPUCLOCK_SCHED, in the id that clock_getcpuclockid makes
-	var spent unix.Timespec
-	check(r.t, unix.ClockGettime(int32(^r.Pid()<<3|schedulerClock), &spent))
-	return time.Duration(spent.Nano())
+// memory reads a field of the process's status file, in MiB.
+func (r tunneler) memory(field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.Pid()))
+	check(r.t, err)
+	_, value, _ := strings.Cut(string(status), "\n"+field+":")
+	var kib float64
+	if _, err := fmt.Sscan(value, &kib); err != nil {
+		r.t.Fatalf("%s of the tunneler: %v", field, err)
+	}
+	return kib / 1024
 }
 
 // cost returns the time that work takes, and the tunneler's CPU time meanwhile.
-func (r tunneler) cost(work func()) (wall, cpu time.Duration) {
-	began, before := time.Now(), r.cpu()
-	work()
-	return time.Since(began), r.cpu() - before
-}
+func (r tunneler) cost(work func()) (wall, cpu time.Duration) { return cost(r.t, r.Process, work) }
 
 // idleCPU is in thousandths of a core.
-func (r tunneler) idleCPU() float64 {
-	time.Sleep(settleTime)
-	wall, cpu := r.cost(func() { time.Sleep(idleTime) })
-	return 1000 * cpu.Seconds() / wall.Seconds()
+func (r tunneler) idleCPU() float64 { return 1000 * idleCores(r.t, r.Process, sizes().idle) }
+
+// cpuTime reads a process's own clock, which is far finer than the ticks in /proc.
+func cpuTime(t *testing.T, process *harness.Process) time.Duration {
+	const schedulerClock = 2 // the kernel's CPUCLOCK_SCHED, in the id that clock_getcpuclockid makes
+	var spent unix.Timespec
+	check(t, unix.ClockGettime(int32(^process.Pid()<<3|schedulerClock), &spent))
+	return time.Duration(spent.Nano())
+}
+
+// cost returns the time that work takes, and a process's CPU time meanwhile.
+func cost(t *testing.T, process *harness.Process, work func()) (wall, cpu time.Duration) {
+	began, before := time.Now(), cpuTime(t, process)
+	work()
+	return time.Since(began), cpuTime(t, process) - before
+}
+
+// idleCores lets earlier work end, and returns the cores that a process then uses, as an average over span.
+func idleCores(t *testing.T, process *harness.Process, span time.Duration) float64 {
+	time.Sleep(sizes().settle)
+	wall, cpu := cost(t, process, func() { time.Sleep(span) })
+	return cpu.Seconds() / wall.Seconds()
 }
