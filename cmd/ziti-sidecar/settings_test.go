@@ -81,7 +81,8 @@ func TestABadValueNamesItsSettingAndPrintsNoUsage(t *testing.T) {
 }
 
 func TestAUsageErrorPrintsUsage(t *testing.T) {
-	for _, args := range []string{"", "fly", "run --nonsense", "enroll extra", "wait a:b", "proxy gateway", "tunnel", "tunnel fly", "host extra", "edge enroll"} {
+	for _, args := range []string{"", "fly", "run --nonsense", "enroll extra", "wait a:b", "proxy gateway", "tunnel", "tunnel fly", "host extra", "edge enroll",
+		"dial", "dial a:1 b:2", "services extra", "exec", "exec true", "exec --"} {
 		if code, stdout, stderr := runCommand(t, args); code != 2 || stdout != "" || !strings.HasPrefix(stderr, "Usage: ") {
 			t.Errorf("%q: exit %d: %s", args, code, stderr)
 		}

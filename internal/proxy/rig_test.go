@@ -1,0 +1,194 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+)
+
+const patience = 30 * time.Second
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// rig is a proxy in front of one origin. A host under .fail gets the fault whose reason is its first label.
+type rig struct {
+	addr    string
+	origin  net.Listener
+	limited atomic.Int32
+
+	mu     sync.Mutex
+	opened []string
+}
+
+func newRig(t *testing.T) *rig {
+	port, origin := listen(t), listen(t)
+	r := &rig{addr: port.Addr().String(), origin: origin}
+	server := New(Config{Open: r.open, Limited: func(string) { r.limited.Add(1) }, Log: slog.New(slog.DiscardHandler)})
+	t.Cleanup(server.Close)
+	go func() {
+		for {
+			conn, err := port.Accept()
+			if err != nil {
+				return
+			}
+			go server.Stream(conn.(*net.TCPConn), route.Arrival{})
+		}
+	}()
+	return r
+}
+
+func listen(t *testing.T) net.Listener {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+func (r *rig) open(_ context.Context, _ route.Arrival, target route.Target) (Flow, error) {
+	r.mu.Lock()
+	r.opened = append(r.opened, target.String())
+	r.mu.Unlock()
+	for _, reason := range fault.Reasons() {
+		if target.Name == string(reason)+".fail" {
+			return nil, fault.New(reason, "it did not work").WithCheck("the advice")
+		}
+	}
+	conn, err := net.Dial("tcp", r.origin.Addr().String())
+	if err != nil {
+		return nil, err
+	}
+	return socketFlow{conn.(*net.TCPConn)}, nil
+}
+
+func (r *rig) dials() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.opened
+}
+
+type socketFlow struct{ *net.TCPConn }
+
+func (f socketFlow) Abort() { relay.Reset(f.TCPConn) }
+
+func (f socketFlow) Stream(conn *net.TCPConn) {
+	far, err := relay.Direct(f.TCPConn)
+	if err == nil {
+		_ = relay.Stream(context.Background(), conn, far, &relay.Meter{})
+	}
+}
+
+// end is one end of a connection that a test speaks on by hand.
+type end struct {
+	*net.TCPConn
+	in *bufio.Reader
+}
+
+func newEnd(t *testing.T, conn net.Conn, err error) end {
+	t.Helper()
+	check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	return end{conn.(*net.TCPConn), bufio.NewReader(conn)}
+}
+
+// client connects to the proxy, and sends text.
+func (r *rig) client(t *testing.T, text string) end {
+	t.Helper()
+	conn, err := net.Dial("tcp", r.addr)
+	client := newEnd(t, conn, err)
+	client.say(t, text)
+	return client
+}
+
+func (r *rig) accept(t *testing.T) end {
+	t.Helper()
+	check(t, r.origin.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
+	conn, err := r.origin.Accept()
+	return newEnd(t, conn, err)
+}
+
+// httpClient starts handler as the origin, and returns a client that uses the proxy.
+func (r *rig) httpClient(t *testing.T, handler http.HandlerFunc) *http.Client {
+	server := &http.Server{Handler: handler}
+	go func() { _ = server.Serve(r.origin) }()
+	transport := &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: r.addr})}
+	t.Cleanup(func() {
+		transport.CloseIdleConnections()
+		_ = server.Close()
+	})
+	return &http.Client{Transport: transport, Timeout: patience}
+}
+
+func (e end) say(t *testing.T, text string) {
+	t.Helper()
+	_, err := io.WriteString(e, text)
+	check(t, err)
+}
+
+func (e end) expect(t *testing.T, want string) {
+	t.Helper()
+	got := make([]byte, len(want))
+	n, err := io.ReadFull(e.in, got)
+	if string(got) != want {
+		t.Fatalf("got %q (%v), want %q", got[:n], err, want)
+	}
+}
+
+// rest reads up to a clean end.
+func (e end) rest(t *testing.T) string {
+	t.Helper()
+	rest, err := io.ReadAll(e.in)
+	check(t, err)
+	return string(rest)
+}
+
+func (e end) expectReset(t *testing.T) {
+	t.Helper()
+	rest, err := io.ReadAll(e.in)
+	if !errors.Is(err, syscall.ECONNRESET) {
+		t.Fatalf("got %q and %v, want a reset", rest, err)
+	}
+}
+
+func (e end) request(t *testing.T) *http.Request {
+	t.Helper()
+	request, err := http.ReadRequest(e.in)
+	check(t, err)
+	return request
+}
+
+// head reads the head of a response, as text.
+func (e end) head(t *testing.T) (head string) {
+	t.Helper()
+	for {
+		line, err := e.in.ReadString('\n')
+		check(t, err)
+		head += line
+		if line == "\r\n" {
+			return head
+		}
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
