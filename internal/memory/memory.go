@@ -1,5 +1,5 @@
-// Package memory fits the Go heap to a sidecar: under its container's limit, roomy while bytes flow, and small again
-// after a burst.
+// Package memory keeps a sidecar within its container's limit. Budget shares memory out among the flows, and Tend
+// keeps the Go heap roomy while bytes flow and small again after a burst.
 package memory
 
 import (
@@ -9,13 +9,14 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
 const (
-	// limitShare leaves the rest of the container's limit to socket buffers and the binary's own pages.
+	// limitShare leaves the rest of the container's limit to the binary's own pages and the kernel's bookkeeping.
 	limitShare = 0.8
 	// headroom is the garbage that may gather between collections while they come thick and fast. A stream makes
 	// garbage at twice its rate, over a live heap so small that the default would collect a hundred times a second.
@@ -27,9 +28,16 @@ const (
 	reviewEvery = 5 * time.Second
 )
 
+// processLimit gives the runtime a memory limit from the container's, unless GOMEMLIMIT has set one, and returns it.
+// It works that out once, because a Budget lowers the runtime's limit while sockets hold data.
+var processLimit = sync.OnceValue(func() int64 {
+	_, _ = memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(limitShare)) // fails where there are no cgroups, and so no limit
+	return debug.SetMemoryLimit(-1)
+})
+
 // Tend looks after the heap until ctx ends. GOMEMLIMIT and GOGC, where they are set, win.
 func Tend(ctx context.Context, log *slog.Logger) {
-	if limit, err := memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(limitShare)); err == nil && limit > 0 {
+	if limit := processLimit(); limit < unlimited {
 		log.Debug("memory limit", "bytes", limit)
 	}
 	_, fixed := os.LookupEnv("GOGC")

@@ -14,6 +14,15 @@ import (
 // Datagrams copies messages both ways, one for one, until either side ends, none has moved for idle, or ctx ends.
 // It closes local and far. Going idle is no error.
 func Datagrams(ctx context.Context, local Packets, far Circuit, idle time.Duration, meter *Meter) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	account := budgeted(far).Account()
+	if queue, ok := local.(buffered); ok {
+		account.Watch(watched{queue, cancel})
+	}
+	if s, ok := local.(socket); ok && account.Crowded() {
+		_ = s.SetReadBuffer(crowdedReceiveBuffer / 2) // the kernel doubles it
+	}
 	began := time.Now()
 	var moved atomic.Int64 // when the last message did, as time since began
 	ended := make(chan error, 2)
@@ -31,6 +40,7 @@ func Datagrams(ctx context.Context, local Packets, far Circuit, idle time.Durati
 				return
 			}
 			moved.Store(int64(time.Since(began)))
+			account.Moved()
 			count(len(message))
 		}
 	}

@@ -18,13 +18,13 @@ type direct struct {
 // Direct returns conn as a Circuit, so that a stream which does not use the overlay is also whole or reset.
 // It closes conn if it fails.
 func Direct(conn *net.TCPConn) (Circuit, error) {
-	in, err := newReader(conn, chunkSize)
+	raw, err := conn.SyscallConn()
 	if err != nil {
 		Reset(conn)
 		return nil, err
 	}
 	_ = conn.SetLinger(0) // until Close
-	return &direct{socket: stream{local: conn}, in: in, done: make(chan struct{})}, nil
+	return &direct{socket: stream{local: conn}, in: newReader(raw, anyRoom), done: make(chan struct{})}, nil
 }
 
 func (d *direct) Next() ([]byte, error) {

@@ -4,6 +4,8 @@ package relay
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 // Packets is one end of a flow that keeps messages whole and apart. Next and Write may run side by side, and
@@ -29,6 +31,34 @@ type Circuit interface {
 	// OnLoss has f called, at most once, when data in either direction is known to be lost. f must not block.
 	OnLoss(f func(why error))
 }
+
+// Budgeted is a Circuit that counts against a memory budget, as the overlay's do. The relay adds the local socket to
+// its account, and leaves data in that socket until the circuit has room for it.
+type Budgeted interface {
+	Circuit
+	Account() *memory.Account
+	// Room is the size that the next message should keep to, or 0 if Write would wait.
+	Room() int
+	// AwaitRoom returns when Write would not wait.
+	AwaitRoom()
+}
+
+// budgeted gives a circuit that has no budget an unlimited one.
+func budgeted(c Circuit) Budgeted {
+	if b, ok := c.(Budgeted); ok {
+		return b
+	}
+	return unbudgeted{c, memory.Unlimited().Open(c.Abort)}
+}
+
+type unbudgeted struct {
+	Circuit
+	account *memory.Account
+}
+
+func (u unbudgeted) Account() *memory.Account { return u.account }
+func (unbudgeted) Room() int                  { return bufferSize }
+func (unbudgeted) AwaitRoom()                 {}
 
 // Call is a dial that waits for its host's answer. Exactly one of Accept and Reject must be called.
 type Call interface {

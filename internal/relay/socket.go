@@ -9,18 +9,19 @@ import (
 	"syscall"
 )
 
-const (
-	// bufferSize holds the largest datagram.
-	bufferSize = 64 << 10
-	// chunkSize is the most that one message of a stream carries: with its framing it fills four TLS records.
-	chunkSize = bufferSize - 256
-)
+// bufferSize holds the largest datagram.
+const bufferSize = 64 << 10
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-// reader reads a socket into a pooled buffer that it takes only when there is data, so an idle flow holds none.
+// errNoRoom says that a socket has data, which was left there because the circuit has no room for it.
+var errNoRoom = errors.New("no room")
+
+// reader reads a socket into a pooled buffer. It takes the buffer only when there is data and room to pass it on, so
+// neither an idle flow nor a stalled one holds any.
 type reader struct {
 	raw     syscall.RawConn
+	room    func() int
 	attempt func(fd uintptr) bool
 
 	buffer *[bufferSize]byte
@@ -28,23 +29,36 @@ type reader struct {
 	err    error
 }
 
-func newReader(conn syscall.Conn, limit int) (*reader, error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	r := &reader{raw: raw}
+// newReader returns a reader that asks room for the most that each read may take.
+func newReader(raw syscall.RawConn, room func() int) *reader {
+	r := &reader{raw: raw, room: room}
 	r.attempt = func(fd uintptr) bool {
 		r.buffer = buffers.Get().(*[bufferSize]byte)
-		for r.err = syscall.EINTR; errors.Is(r.err, syscall.EINTR); {
-			r.n, r.err = syscall.Read(int(fd), r.buffer[:limit])
+		r.n, r.err = r.receive(int(fd))
+		for errors.Is(r.err, syscall.EINTR) {
+			r.n, r.err = r.receive(int(fd))
 		}
 		if r.err != nil {
 			r.release()
 		}
 		return !errors.Is(r.err, syscall.EAGAIN)
 	}
-	return r, nil
+	return r
+}
+
+// anyRoom is the room of a reader that no budget holds back.
+func anyRoom() int { return bufferSize }
+
+func (r *reader) receive(fd int) (int, error) {
+	if room := r.room(); room > 0 {
+		return syscall.Read(fd, r.buffer[:room])
+	}
+	// The end of a stream and a reset need no room.
+	n, _, err := syscall.Recvfrom(fd, r.buffer[:1], syscall.MSG_PEEK)
+	if n > 0 {
+		return 0, errNoRoom
+	}
+	return 0, err
 }
 
 // read waits for data, which is valid until release. It is empty at the end of a stream and for an empty datagram.
@@ -70,9 +84,15 @@ type socket struct {
 
 // Socket returns a connected UDP socket as Packets.
 func Socket(conn *net.UDPConn) (Packets, error) {
-	r, err := newReader(conn, bufferSize)
-	return socket{conn, r}, err
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	return socket{conn, newReader(raw, anyRoom)}, nil
 }
+
+// Buffered is the kernel's memory for the datagrams in the socket.
+func (s socket) Buffered() int { return kernelMemory(s.reader.raw) }
 
 func (s socket) Next() ([]byte, error) {
 	data, err := s.reader.read()

@@ -20,16 +20,22 @@ const lastWords = 5 * time.Second
 func Stream(ctx context.Context, local *net.TCPConn, far Circuit, meter *Meter) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	s := &stream{local: local, far: far, meter: meter, cancel: cancel}
+	s := &stream{local: local, far: budgeted(far), meter: meter, cancel: cancel}
 	// With no linger, any close but our own clean one is a reset, the kernel's after a SIGKILL included.
 	_ = local.SetLinger(0)
 	defer s.abort()
 	defer context.AfterFunc(ctx, s.abort)()
+	var err error
+	s.socket, err = newTCPSocket(local, s.far.Account())
+	if err != nil {
+		return err
+	}
+	s.far.Account().Watch(watched{s.socket, cancel})
 	far.OnLoss(s.doom)
 
 	uploaded := make(chan error, 1)
 	go func() { uploaded <- s.upload() }()
-	err := s.download()
+	err = s.download()
 	if err == nil || errors.Is(err, syscall.EPIPE) {
 		err = s.finish(uploaded)
 	}
@@ -58,7 +64,8 @@ func LeftLocally(err error) bool {
 
 type stream struct {
 	local  *net.TCPConn
-	far    Circuit
+	socket *tcpSocket // local again, with its buffers kept within the budget
+	far    Budgeted
 	meter  *Meter
 	cancel context.CancelCauseFunc
 	doomed sync.Once
@@ -107,7 +114,7 @@ func (s *stream) download() error {
 			return err
 		}
 		s.writing.Lock()
-		n, err := s.local.Write(data)
+		n, err := s.socket.write(data)
 		s.writeErr = err
 		s.writing.Unlock()
 		s.meter.received(n)
@@ -119,19 +126,24 @@ func (s *stream) download() error {
 }
 
 func (s *stream) upload() error {
-	in, err := newReader(s.local, chunkSize)
-	for err == nil {
-		var data []byte
-		if data, err = in.read(); err != nil {
-			break
-		}
-		if len(data) == 0 {
+	in := newReader(s.socket.raw, s.far.Room)
+	for {
+		data, err := in.read()
+		switch {
+		case errors.Is(err, errNoRoom):
+			s.socket.readBlocked()
+			s.far.AwaitRoom()
+			continue
+		case err != nil:
+			return s.readFailed(err)
+		case len(data) == 0:
 			in.release()
-			if err = s.swallowedReset(in.raw); err == nil {
-				return s.far.CloseWrite()
+			if err := s.swallowedReset(in.raw); err != nil {
+				return s.readFailed(err)
 			}
-			break
+			return s.far.CloseWrite()
 		}
+		s.socket.didRead(len(data))
 		_, err = s.far.Write(data)
 		in.release()
 		if err != nil {
@@ -140,6 +152,9 @@ func (s *stream) upload() error {
 		}
 		s.meter.sent(len(data))
 	}
+}
+
+func (s *stream) readFailed(err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) { // set by finish
 		return nil
 	}

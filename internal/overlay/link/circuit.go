@@ -13,6 +13,8 @@ import (
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
 	"github.com/openziti/secretstream"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 var (
@@ -23,10 +25,11 @@ var (
 // Circuit is one flow over a link; it implements relay.Circuit. One goroutine may call Next while another writes.
 // It has no goroutine of its own, and no timer while it waits for nothing.
 type Circuit struct {
-	link *Link
-	id   uint32
-	role xgress.Originator
-	done chan struct{} // closed when refused is set
+	link    *Link
+	account *memory.Account // closed once the circuit is gone and its reader has taken everything
+	id      uint32
+	role    xgress.Originator
+	done    chan struct{} // closed when refused is set
 
 	// End-to-end encryption, all nil without it. The writer owns seal, and the reader the other two.
 	seal    secretstream.Encryptor
@@ -49,23 +52,29 @@ type Circuit struct {
 	clock    clock
 }
 
+// stage is how far a circuit is on its way out of the router.
 type stage uint8
 
 const (
-	routed   stage = iota
-	leaving        // the router is still to be told, with an end of circuit for the peer
-	aborting       // the router is still to be told
-	gone
+	routed   stage = iota // the router carries it
+	leaving               // the router is still to be told, with an end of circuit for the peer
+	aborting              // the router is still to be told
+	gone                  // the router has been told, or removed it by itself
 )
 
 func newCircuit(l *Link, id uint32, role xgress.Originator, name string) *Circuit {
 	c := &Circuit{link: l, id: id, role: role, name: name, done: make(chan struct{})}
 	c.readable.L, c.writable.L = &c.mu, &c.mu
+	c.account = l.budget.Open(func() { c.abort(memory.ErrShed) })
+	c.in.account, c.out.account = c.account, c.account
 	c.out.window, c.out.rtt = startWindow, l.rtt+50*time.Millisecond
 	return c
 }
 
-// Next returns the peer's next message.
+// Account is the circuit's part of the memory budget.
+func (c *Circuit) Account() *memory.Account { return c.account }
+
+// Next returns the peer's next message. The message counts against the budget until the next call.
 func (c *Circuit) Next() ([]byte, error) {
 	for {
 		data, err := c.nextSealed()
@@ -96,7 +105,9 @@ func (c *Circuit) Next() ([]byte, error) {
 func (c *Circuit) nextSealed() ([]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.in.returned()
 	for len(c.in.ready) == 0 {
+		c.settle()
 		if c.in.end != nil {
 			return nil, c.in.end
 		}
@@ -104,6 +115,31 @@ func (c *Circuit) nextSealed() ([]byte, error) {
 	}
 	defer c.settle()
 	return c.in.pop(), nil
+}
+
+// Room is the size that the next message should keep to, or 0 if Write would wait.
+func (c *Circuit) Room() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.mustWait() {
+		return 0
+	}
+	return c.out.messageSize()
+}
+
+// AwaitRoom returns when Write would not wait.
+func (c *Circuit) AwaitRoom() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.awaitRoom()
+}
+
+func (c *Circuit) mustWait() bool { return c.refused == nil && !c.finSent && c.out.blocked() }
+
+func (c *Circuit) awaitRoom() {
+	for c.mustWait() {
+		c.writable.Wait()
+	}
 }
 
 // Write sends message, waiting while the peer has no room for it.
@@ -119,9 +155,7 @@ func (c *Circuit) Write(message []byte) (int, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.refused == nil && !c.finSent && c.out.blocked() {
-		c.writable.Wait()
-	}
+	c.awaitRoom()
 	switch {
 	case c.refused != nil:
 		return 0, c.refused
@@ -166,14 +200,16 @@ func (c *Circuit) Close() error {
 }
 
 // Abort ends the circuit with no FIN. What was written is still sent once.
-func (c *Circuit) Abort() {
+func (c *Circuit) Abort() { c.abort(errAborted) }
+
+func (c *Circuit) abort(why error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.stage == routed {
-		c.lose(errAborted)
+		c.lose(why)
 	}
-	c.in.stop(errAborted)
-	c.leave(aborting, errAborted)
+	c.in.stop(why)
+	c.leave(aborting, why)
 }
 
 // Done is closed when the peer takes nothing more.

@@ -22,9 +22,15 @@ func publicKey(keys *kx.KeyPair) []byte {
 	return keys.Public()
 }
 
+// isLibsodium reports whether a crypto-method header names the one method that there is. Peers leave the header out,
+// send the Go SDK's number for the method, or send the C SDK's name for it.
+func isLibsodium(method []byte) bool {
+	return len(method) == 0 || string(method) == "libsodium" || len(method) == 1 && edge.CryptoMethod(method[0]) == edge.CryptoMethodLibsodium
+}
+
 // agree derives the circuit's keys from the peer's public key in msg, and returns the header that opens our stream.
 func (c *Circuit) agree(sessionKeys func(peer []byte) (rx, tx []byte, err error), msg *channel.Message) (header []byte, err error) {
-	if method, _ := msg.GetByteHeader(edge.CryptoMethodHeader); edge.CryptoMethod(method) != edge.CryptoMethodLibsodium {
+	if !isLibsodium(msg.Headers[edge.CryptoMethodHeader]) {
 		return nil, errNoKey
 	}
 	readKey, writeKey, err := sessionKeys(msg.Headers[edge.PublicKeyHeader])

@@ -8,15 +8,16 @@ import (
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 const (
 	// A circuit that waits on its peer probes it at intervals that double between these two.
 	minProbe = 20 * time.Millisecond
 	maxProbe = time.Second
-	// patience is the number of intervals, about a minute, that a peer may stay silent or leave a gap unfilled.
-	// That outlasts a reroute.
-	patience = 60
+	// peerTimeout is how long a peer may stay silent or leave a gap unfilled. It outlasts a reroute.
+	peerTimeout = time.Minute
 	// announceTime is how long a dialer may take to act on our announcement that we understand EOF.
 	announceTime = time.Second
 )
@@ -27,15 +28,16 @@ var (
 	errGap        = errors.New("the far side never resent a lost part of the stream")
 )
 
-// clock is a circuit's timer, with what happened since it last fired.
+// clock is a circuit's timer, with what happened since it last fired. It adds up the intervals that it was set for,
+// not the time that passed, so a pause of this process counts as one interval however long it was.
 type clock struct {
 	timer     *time.Timer
 	running   bool
 	interval  time.Duration
 	progress  bool
-	silent    int       // intervals with no word from the peer
-	starved   int       // intervals for which the reader has waited at a gap
-	announced time.Time // when the peer first acknowledged something
+	silent    time.Duration // with no word from the peer
+	starved   time.Duration // for which the reader has waited at a gap
+	announced time.Time     // when the peer first acknowledged something
 }
 
 func (c *Circuit) receive(p *xgress.Payload) {
@@ -49,7 +51,8 @@ func (c *Circuit) receive(p *xgress.Payload) {
 		c.in.endMayBeEOF = c.clock.announced.IsZero() || time.Since(c.clock.announced) < announceTime
 	}
 	open, next := c.in.end == nil, c.in.next
-	if c.in.accept(p); c.in.next != next {
+	c.in.accept(p, time.Now())
+	if c.in.next != next {
 		c.clock.starved = 0
 	}
 	if p.IsFlagWriteFailedSet() {
@@ -86,21 +89,30 @@ func (c *Circuit) unrouted(why error) {
 }
 
 func (c *Circuit) tick() {
+	if c.checkPeer() {
+		c.account.Shed()
+	}
+}
+
+// checkPeer probes the peer or gives up on it. It reports whether the circuit has instead waited too long for memory.
+func (c *Circuit) checkPeer() (outOfMemory bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clock.running = false
 	if !c.waiting() {
 		c.clock.interval = 0
-		return
+		return false
 	}
-	if c.in.missing() && len(c.in.ready) == 0 {
-		c.clock.starved++
+	if c.in.waitsAtGap() {
+		c.clock.starved += c.clock.interval
 	}
-	c.clock.silent++
+	c.clock.silent += c.clock.interval
 	switch {
-	case c.clock.silent > patience:
+	case c.clock.silent > peerTimeout:
 		c.leave(aborting, errPeerSilent)
-	case c.clock.starved > patience:
+	case c.clock.starved > peerTimeout && c.in.nextTooLarge:
+		return true
+	case c.clock.starved > peerTimeout:
 		c.leave(aborting, errGap)
 	case c.clock.progress:
 		c.clock.progress, c.clock.interval = false, 0
@@ -109,6 +121,7 @@ func (c *Circuit) tick() {
 		c.clock.interval *= 2
 	}
 	c.settle()
+	return false
 }
 
 // The methods below expect the caller to hold c.mu.
@@ -116,11 +129,17 @@ func (c *Circuit) tick() {
 // waiting reports whether the circuit expects something of its peer.
 func (c *Circuit) waiting() bool {
 	sending := len(c.out.unacked) > 0 || c.out.blocked() || c.closing
-	return c.stage == routed && (c.in.missing() || sending && c.refused == nil)
+	return c.stage == routed && (c.in.waitsAtGap() || sending && c.refused == nil)
 }
 
-// settle asks for a turn on the link and starts the timer, as the state needs.
+// settle follows every change of state. It updates the account, asks for a turn on the link if there is something to
+// send, and starts the timer if there is something to wait for.
 func (c *Circuit) settle() {
+	c.account.Hold(memory.Received, c.in.held())
+	c.account.Hold(memory.Sent, c.out.inFlight)
+	if c.stage == gone && c.in.held() == 0 {
+		c.account.Close()
+	}
 	if !c.hasTurn && c.stage != gone && (c.in.ackDue || c.out.pending() || c.stage != routed) {
 		c.hasTurn = true
 		c.link.schedule(c)
@@ -169,13 +188,13 @@ func (c *Circuit) leave(to stage, why error) {
 		c.in.end = why
 		c.lose(why)
 	}
-	c.in.early = nil
+	c.in.discardEarly()
 	c.readable.Broadcast()
 	if c.clock.timer != nil {
 		c.clock.timer.Stop()
 	}
 	if c.stage == gone {
-		c.out = outbound{}
+		c.out = outbound{account: c.account}
 		c.link.forget(c)
 	}
 	c.settle()
@@ -191,8 +210,12 @@ func (c *Circuit) takeTurn(batch []*channel.Message) []*channel.Message {
 	}
 	if c.in.ackDue {
 		ack := xgress.NewAcknowledgement(c.name, c.role)
-		c.in.ack(ack)
+		copies := c.in.ack(ack, time.Now())
 		batch = append(batch, ack.Marshall())
+		ack.Sequence = nil
+		for range copies {
+			batch = append(batch, ack.Marshall())
+		}
 	}
 	if p := c.out.pop(time.Now()); p != nil {
 		batch = append(batch, c.marshal(p))
@@ -219,6 +242,7 @@ func (c *Circuit) marshal(p *xgress.Payload) *channel.Message {
 func (c *Circuit) begin(first *xgress.Payload, header []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.in.paceFromStart()
 	if first != nil {
 		c.out.push(&segment{Payload: *first})
 	}

@@ -4,19 +4,21 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/openziti/sdk-golang/edgexg"
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 const (
-	// pauseAbove is how much may wait for the reader before the peer is told to stop.
-	pauseAbove = 1 << 20
-	// dropAbove leaves room for the 4 MiB that an SDK may have in flight when it is told.
+	// dropAbove is the most that a circuit holds, unless one message alone is larger. It leaves room for the 4 MiB
+	// that an SDK may have in flight when it is told to stop.
 	dropAbove = 6 << 20
-	// full, given as our buffer's size, stops a sender whatever its own limit is.
-	full = 1 << 30
+	// usualPayload is the largest that a router or a tunneler sends. An application's own SDK may send any size.
+	usualPayload = 65 << 10
 	// heldCost is the memory that a payload takes beside its data.
 	heldCost = 256
 )
@@ -26,51 +28,79 @@ var (
 	errChunked   = errors.New("the far side splits its messages (a router's mtu option), which is not supported")
 )
 
-// inbound puts a circuit's payloads in order and decides what to acknowledge.
-//
-// A sender stops only while it has something unacknowledged, and resends all of that ten times a second. So a full
-// buffer drops nothing: it keeps what comes and withholds the acknowledgement of the latest payload alone.
+// inbound puts a circuit's payloads in order and keeps them for the reader. A payload for which there is no memory is
+// dropped without an acknowledgement, so its sender keeps it and sends it again.
 type inbound struct {
+	account *memory.Account
+	pacer
+
 	// endMayBeEOF is set while the peer may not know that we understand EOF, and would send an end of circuit instead.
 	endMayBeEOF bool
 	peerHasEOF  bool
+	// peerFinished is set once the end of the stream has arrived, even ahead of other payloads.
+	peerFinished bool
+	// nextTooLarge is set while the payload that the reader waits for does not fit in the budget.
+	nextTooLarge bool
 
 	next     int32 // the sequence that the stream is waiting for
 	highest  int32 // one past the highest seen
 	early    map[int32]*xgress.Payload
 	ready    [][]byte
-	buffered int
+	buffered int   // the cost of early and ready
+	lent     int   // the cost of the message that the reader is passing on
 	end      error // what follows ready: io.EOF, a failure, or nil while more may come
-
-	paused   bool
-	withheld []int32 // at most one
-	acks     []int32
-	ackDue   bool
-	echo     uint16 // the sender's clock, from which it works out the round trip
 }
 
-func (in *inbound) accept(p *xgress.Payload) {
-	in.ackDue, in.echo = true, p.RTT
+func (in *inbound) held() int { return in.buffered + in.lent }
+
+// drained reports whether the reader has passed on all that has arrived in order.
+func (in *inbound) drained() bool { return len(in.ready) == 0 && in.lent == 0 }
+
+// missing reports whether a payload was sent that we do not have.
+func (in *inbound) missing() bool { return in.end == nil && in.highest > in.next }
+
+// waitsAtGap reports whether only a missing payload holds up the reader.
+func (in *inbound) waitsAtGap() bool { return in.missing() && in.drained() }
+
+func (in *inbound) accept(p *xgress.Payload, now time.Time) {
+	in.heard(p, now)
 	if p.Sequence < in.next || in.early[p.Sequence] != nil {
-		if len(in.withheld) == 0 || in.withheld[0] != p.Sequence {
-			in.acks = append(in.acks, p.Sequence)
-		}
+		in.repeated(p)
 		return
 	}
 	in.highest = max(in.highest, p.Sequence+1)
-	starving := p.Sequence == in.next && len(in.ready) == 0
-	if in.buffered > dropAbove && !starving {
+	in.peerFinished = in.peerFinished || p.IsFlagEOFSet() || p.IsCircuitEndFlagSet() || hasFIN(p)
+	awaited := p.Sequence == in.next && in.drained()
+	fits := in.fits(len(p.Data), awaited)
+	if awaited {
+		in.nextTooLarge = !fits
+	}
+	if !fits {
+		in.dropped()
 		return
 	}
 	in.buffered += len(p.Data) + heldCost
-	in.paused = in.paused || in.buffered > pauseAbove
-	in.release()
-	if in.paused && len(p.Data) > 0 {
-		in.withheld = append(in.withheld, p.Sequence)
-	} else {
-		in.acks = append(in.acks, p.Sequence)
-	}
+	in.store(p)
+	in.kept(p)
+}
 
+// fits reports whether there is memory for a payload of this size.
+func (in *inbound) fits(size int, awaited bool) bool {
+	cost := size + heldCost
+	switch {
+	case awaited: // nothing moves without it
+		return size <= usualPayload || in.account.Fits(cost)
+	case in.held()+cost > dropAbove:
+		return size == 0 && in.held() <= dropAbove
+	case in.held()+cost <= memory.Allowance:
+		return true
+	case in.peerFinished || size == 0: // 30 s after it has finished, a peer abandons what is unacknowledged
+		return in.account.Fits(cost)
+	}
+	return cost <= in.account.Spare(memory.Received, 1)
+}
+
+func (in *inbound) store(p *xgress.Payload) {
 	if p.Sequence != in.next {
 		if in.early == nil {
 			in.early = map[int32]*xgress.Payload{}
@@ -84,7 +114,7 @@ func (in *inbound) accept(p *xgress.Payload) {
 		if in.interpret(p) {
 			in.ready = append(in.ready, p.Data)
 		} else {
-			in.free(p.Data)
+			in.buffered -= len(p.Data) + heldCost
 		}
 	}
 }
@@ -95,7 +125,6 @@ func (in *inbound) interpret(p *xgress.Payload) bool {
 	if len(capabilities) >= 4 && binary.BigEndian.Uint32(capabilities)&xgress.CapabilityEOFMask != 0 {
 		in.peerHasEOF = true
 	}
-	flags := p.Headers[edgexg.PayloadFlagsHeader]
 	switch {
 	case in.end != nil, p.IsCircuitStartFlagSet(), p.IsFlagWriteFailedSet():
 	case p.Flags&uint32(xgress.PayloadFlagChunk) != 0:
@@ -104,7 +133,7 @@ func (in *inbound) interpret(p *xgress.Payload) bool {
 		in.end = errPeerBroke
 	case p.IsFlagEOFSet(), p.IsCircuitEndFlagSet():
 		in.end = io.EOF
-	case len(flags) > 0 && uint32(flags[0])&edge.FIN != 0:
+	case hasFIN(p):
 		in.end = io.EOF
 		return len(p.Data) > 0
 	default:
@@ -113,26 +142,26 @@ func (in *inbound) interpret(p *xgress.Payload) bool {
 	return false
 }
 
-// pop removes the first ready message.
+func hasFIN(p *xgress.Payload) bool {
+	flags := p.Headers[edgexg.PayloadFlagsHeader]
+	return len(flags) > 0 && uint32(flags[0])&edge.FIN != 0
+}
+
+// pop lends the first ready message to the reader.
 func (in *inbound) pop() []byte {
 	data := in.ready[0]
 	in.ready[0] = nil
 	in.ready = in.ready[1:]
-	in.free(data)
+	in.lent = len(data) + heldCost
+	in.buffered -= in.lent
 	return data
 }
 
-func (in *inbound) free(data []byte) {
-	in.buffered -= len(data) + heldCost
-	if in.paused && in.buffered <= pauseAbove/2 {
-		in.paused, in.ackDue = false, true
-		in.release()
-	}
-}
-
-func (in *inbound) release() {
-	in.acks = append(in.acks, in.withheld...)
-	in.withheld = in.withheld[:0]
+// returned records that the reader has passed on the message that it was lent.
+func (in *inbound) returned() {
+	in.delivered += int64(in.lent)
+	in.lent = 0
+	in.relax()
 }
 
 // stop discards what is waiting, and all that is still to come.
@@ -141,18 +170,15 @@ func (in *inbound) stop(why error) {
 	for len(in.ready) > 0 {
 		in.pop()
 	}
+	in.returned()
 }
 
-// missing reports whether the stream waits for a payload that was sent and did not arrive.
-func (in *inbound) missing() bool { return in.end == nil && in.highest > in.next }
-
-// ack fills in the acknowledgement that is due.
-func (in *inbound) ack(ack *xgress.Acknowledgement) {
-	ack.Sequence, ack.RTT, ack.RecvBufferSize = in.acks, in.echo, uint32(in.buffered)
-	if in.paused {
-		ack.RecvBufferSize = full
+// discardEarly forgets the payloads behind a gap that will never be filled.
+func (in *inbound) discardEarly() {
+	for _, p := range in.early {
+		in.buffered -= len(p.Data) + heldCost
 	}
-	in.acks, in.echo, in.ackDue = nil, 0, false
+	in.early = nil
 }
 
 func capabilities() map[uint8][]byte {

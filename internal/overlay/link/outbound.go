@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/openziti/sdk-golang/xgress"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 const (
@@ -16,6 +18,11 @@ const (
 	peerRoom = 3 << 20
 	// queueCost is charged for each payload, because a router's queues count messages, not bytes.
 	queueCost = 2 << 10
+	// largeMessage, with its framing, fills four TLS records. smallMessage is for when either side is short of memory.
+	largeMessage = 64<<10 - 256
+	smallMessage = 12 << 10
+	// repeatToFullPeer is the least time between two copies of a payload that a full peer leaves unacknowledged.
+	repeatToFullPeer = 10 * time.Second
 )
 
 // segment is a payload that the peer has yet to acknowledge.
@@ -33,6 +40,8 @@ func (s *segment) cost() int { return len(s.Data) + queueCost }
 // outbound paces a circuit's payloads and resends the lost ones. A path keeps its order, nearly, so a payload counts
 // as lost once a later one has been acknowledged.
 type outbound struct {
+	account *memory.Account
+
 	next     int32
 	unacked  []*segment // consecutive, from the oldest that is unacknowledged
 	queue    []*segment // waiting for the link
@@ -47,8 +56,22 @@ type outbound struct {
 	probedAt time.Time // of the oldest unanswered probe
 }
 
+// blocked reports whether the next payload must wait. Like the SDK, we send a full peer one payload at a time.
 func (out *outbound) blocked() bool {
-	return out.inFlight >= out.window || out.inFlight+out.peerBuffered >= peerRoom
+	if out.peerBuffered == full {
+		return out.inFlight > 0
+	}
+	return out.inFlight >= min(out.window, out.affordable()) || out.inFlight+out.peerBuffered >= peerRoom
+}
+
+// affordable is the window that the memory budget allows.
+func (out *outbound) affordable() int { return smallMessage + out.account.Spare(memory.Sent, 1)/2 }
+
+func (out *outbound) messageSize() int {
+	if out.peerBuffered >= peerRoom-1 || out.affordable() < largeMessage {
+		return smallMessage
+	}
+	return largeMessage
 }
 
 // taken reports whether the peer has passed on all that was sent.
@@ -120,6 +143,9 @@ func (out *outbound) acknowledge(ack *xgress.Acknowledgement, now time.Time) (pr
 		s := out.find(sequence)
 		if s == nil {
 			if sequence == 0 && !out.probedAt.IsZero() {
+				if out.peerBuffered == full {
+					out.probedAt = out.probedAt.Add(-repeatToFullPeer)
+				}
 				passed, out.probedAt = later(passed, out.probedAt), time.Time{}
 			}
 			continue

@@ -13,6 +13,7 @@ import (
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 )
 
@@ -21,6 +22,7 @@ import (
 type router struct {
 	t            testing.TB
 	dialer, host *port
+	budget       *memory.Budget // of the links that connect from now on
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -43,9 +45,14 @@ type port struct {
 	out  chan *channel.Message
 }
 
-func newRouter(t testing.TB) *router {
-	r := &router{t: t, random: rand.New(rand.NewPCG(1, 2)), dials: map[int32]*channel.Message{}, circuits: map[string][2]uint32{}}
-	r.dialer, r.host = r.connect(), r.connect()
+func newRouter(t testing.TB) *router { return newRouterWithin(t, nil) }
+
+// newRouterWithin gives the dialing link a budget.
+func newRouterWithin(t testing.TB, budget *memory.Budget) *router {
+	r := &router{t: t, budget: budget, random: rand.New(rand.NewPCG(1, 2)), dials: map[int32]*channel.Message{}, circuits: map[string][2]uint32{}}
+	r.dialer = r.connect()
+	r.budget = nil
+	r.host = r.connect()
 	return r
 }
 
@@ -74,7 +81,7 @@ func (r *router) connect() *port {
 		}
 	}()
 	var err error
-	if p.Link, err = Open(ctx, theirs, Config{IdentityID: "id", Token: "token", Changed: func() {}}); err != nil {
+	if p.Link, err = Open(ctx, theirs, Config{IdentityID: "id", Token: "token", Budget: r.budget, Changed: func() {}}); err != nil {
 		r.t.Fatal(err)
 	}
 	r.t.Cleanup(func() {

@@ -84,7 +84,7 @@ func TestAReaderThatPausesForAnHourLosesNothingAndHoldsLittle(t *testing.T) {
 		dialed.mu.Lock()
 		held := dialed.in.buffered
 		dialed.mu.Unlock()
-		if held > pauseAbove+maxWindow+64<<10 {
+		if held > maxStopAbove+maxWindow+64<<10 {
 			t.Errorf("%d bytes are held", held)
 		}
 		other, answering := r.pair(false)
@@ -206,6 +206,42 @@ func TestUnacknowledgedWritesAreReportedLost(t *testing.T) {
 		if err := dialed.Close(); !errors.Is(err, errPeerSilent) {
 			t.Errorf("Close returned %v", err)
 		}
+	})
+}
+
+func TestAGapMayLastAMinuteWhileTheOtherDirectionMoves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRouter(t)
+		dialed, hosted := r.pair(false)
+		mended := time.Now().Add(55 * time.Second)
+		r.set(func() {
+			r.intercept = func(p *xgress.Payload) bool { return string(p.Data) == "late" && time.Now().Before(mended) }
+		})
+		go func() { _, _ = readAll(hosted) }()
+		_ = sendAll(hosted, []byte("late, then whole"), 4)
+		for time.Now().Before(mended) {
+			if _, err := dialed.Write([]byte("up")); err != nil {
+				t.Fatalf("with %s to go: %v", time.Until(mended), err)
+			}
+			time.Sleep(15 * time.Millisecond)
+		}
+		wantWhole(t, dialed, []byte("late, then whole"))
+	})
+}
+
+func TestAPauseOfThisProcessIsNotThePeersSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRouter(t)
+		dialed, hosted := r.pair(false)
+		synctest.Wait()
+		r.set(func() { r.intercept = func(*xgress.Payload) bool { return true } })
+		_ = sendAll(dialed, []byte("sent before the pause"), 100)
+		synctest.Wait()
+		dialed.clock.timer.Stop() // to a paused process, its timer fires an hour late
+		time.Sleep(time.Hour)
+		r.set(func() { r.intercept = nil })
+		dialed.tick()
+		wantWhole(t, hosted, []byte("sent before the pause"))
 	})
 }
 

@@ -1,0 +1,148 @@
+//go:build linux
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
+)
+
+const shedFlows = `ziti_sidecar_limited_total{limit="memory"}`
+
+// stalledStream is one direction of a stream whose receiver has read nothing yet.
+type stalledStream struct {
+	from, to *net.TCPConn
+	sent     int64
+}
+
+// stallStreams opens count streams to each service in each direction, and writes until they take no more.
+func stallStreams(t *testing.T, r *streamRig, count int) []*stalledStream {
+	t.Helper()
+	var streams []*stalledStream
+	for range count {
+		for service := range r.services {
+			for _, direction := range []string{"download", "upload"} {
+				from, to := r.open(t, service).toward(direction)
+				check(t, from.SetWriteBuffer(32<<10))
+				streams = append(streams, &stalledStream{from: from, to: to})
+			}
+		}
+	}
+	var writers sync.WaitGroup
+	for _, s := range streams {
+		writers.Go(func() {
+			for pattern, err := streamPattern(), error(nil); err == nil && s.sent < 16<<20; {
+				_ = s.from.SetWriteDeadline(time.Now().Add(2 * time.Second))
+				var n int64
+				n, err = io.CopyN(s.from, pattern, 32<<10)
+				s.sent += n
+			}
+		})
+	}
+	writers.Wait()
+	return streams
+}
+
+// finish lets the receiver read, and reports whether the stream was reset. Otherwise it must be whole.
+func (s *stalledStream) finish(t *testing.T) (reset bool) {
+	t.Helper()
+	senderErr := s.from.CloseWrite()
+	check(t, s.to.SetDeadline(time.Now().Add(harness.Patience)))
+	got, err := receiveStream(s.to, 0)
+	if !errors.Is(err, syscall.ECONNRESET) && (got != s.sent || err != nil) {
+		t.Errorf("%d of %d bytes arrived, and then the error %v; the sender had %v", got, s.sent, err, senderErr)
+	}
+	return err != nil
+}
+
+// peakMemory is the most that a process has had resident, plus what waits in its TCP sockets now.
+func peakMemory(t *testing.T, pid int) (bytes int64) {
+	t.Helper()
+	read := func(name string) string {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+		check(t, err)
+		return string(text)
+	}
+	_, rest, _ := strings.Cut(read("status"), "VmHWM:")
+	kib, err := strconv.ParseInt(strings.Fields(rest)[0], 10, 64)
+	check(t, err)
+	bytes = kib << 10
+
+	descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	check(t, err)
+	own := map[string]bool{}
+	for _, fd := range descriptors {
+		target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", pid, fd.Name())) // it may have closed
+		own[target] = true
+	}
+	for line := range strings.Lines(read("net/tcp") + read("net/tcp6")) {
+		const queuesField, inodeField = 4, 9
+		if fields := strings.Fields(line); own["socket:["+fields[inodeField]+"]"] {
+			var unsent, unread int64
+			_, err := fmt.Sscanf(fields[queuesField], "%x:%x", &unsent, &unread)
+			check(t, err)
+			bytes += unsent + unread
+		}
+	}
+	return bytes
+}
+
+func TestStalledFlowsShareOneBudget(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		const limit = 32 << 20 // without a budget, these flows take ten times as much
+		r := newStreamRig(t, c)
+		for _, pod := range r.pods() {
+			pod.Env["GOMEMLIMIT"] = fmt.Sprint(limit)
+		}
+		r.run(t)
+		r.await(t)
+		idle := peakMemory(t, r.dialing.Pid())
+		streams := stallStreams(t, r, 20)
+
+		for _, ends := range r.openEach(t) {
+			sendStream(ends.backend, 1<<20)
+			expectStreamWhole(t, ends.app, 1<<20, 0)
+		}
+		for _, pod := range r.pods() {
+			grown := peakMemory(t, r.sidecarIn(pod).Pid()) - idle
+			if t.Logf("stalled flows cost %s %d MiB", pod.IPv4, grown>>20); grown > limit {
+				t.Error("that is over its limit")
+			}
+		}
+		for i, s := range streams {
+			if s.finish(t) {
+				t.Errorf("stream %d was reset", i)
+			}
+		}
+	})
+}
+
+func TestFlowsPastTheBudgetAreResetAndCounted(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		r := newStreamRig(t, c)
+		r.dialer.Env["GOMEMLIMIT"] = "4MiB"
+		r.run(t)
+		r.await(t)
+		idle := r.openEach(t)
+		streams := stallStreams(t, r, 12)
+		expectLimitCounted(t, r.dialer, "memory")
+		r.dialing.AwaitOutput(t, "limit_reached", "GOMEMLIMIT")
+		r.dialer.AwaitProbe(t, "/readyz", http.StatusOK)
+		expectStreamsIntact(t, idle...)
+		if shed, err := r.dialer.Metric(shedFlows); err != nil || int(shed) >= len(streams) {
+			t.Errorf("%v of %d flows were shed: %v", shed, len(streams), err)
+		}
+	})
+}

@@ -1,0 +1,132 @@
+package memory
+
+import (
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// flows records what a budget does to the flows that it opens.
+type flows struct {
+	*Budget
+	mu       sync.Mutex
+	counted  int
+	reset    []string
+	measured int
+}
+
+func newFlows(limit int64) *flows {
+	f := new(flows)
+	f.Budget = NewBudgetOf(limit, func() { f.locked(func() { f.counted++ }) })
+	return f
+}
+
+func (f *flows) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+type fakeSocket struct {
+	flows *flows
+	bytes int
+}
+
+func (s fakeSocket) Buffered() int {
+	s.flows.locked(func() { s.flows.measured++ })
+	return s.bytes
+}
+
+func (fakeSocket) Shed() {}
+
+func (f *flows) open(name string, onHeap, inSocket int) *Account {
+	a := f.Open(func() { f.locked(func() { f.reset = append(f.reset, name) }) })
+	a.Watch(fakeSocket{f, inSocket})
+	a.Hold(Received, onHeap)
+	a.Moved()
+	return a
+}
+
+func (f *flows) wantReset(t *testing.T, names ...string) {
+	t.Helper()
+	time.Sleep(time.Second)
+	f.locked(func() {
+		if !slices.Equal(f.reset, names) || f.counted != len(names) {
+			t.Errorf("reset %q and counted %d, want %q", f.reset, f.counted, names)
+		}
+	})
+}
+
+func TestTheWorstStalledFlowIsShedFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlows(10 << 20)
+		f.open("small", 1<<20, 0)
+		f.open("worst, with its socket", 1<<20, 2<<20)
+		f.open("middling", 2<<20, 0)
+		f.wantReset(t)
+		f.open("larger, but moving", 5<<20, 0)
+		f.wantReset(t, "worst, with its socket")
+	})
+}
+
+func TestWithNoStalledFlowTheNewestIsShed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlows(2 * flowCost)
+		for _, name := range []string{"first", "second", "third"} {
+			f.open(name, 0, 0)
+		}
+		f.wantReset(t, "third")
+	})
+}
+
+func TestClosingGivesEverythingBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlows(60 << 20)
+		other := f.open("other", 0, 0)
+		spare := other.Spare(Received, 1)
+		a := f.open("flow", Allowance+1<<20, 1<<20)
+		a.Hold(Sent, 1<<20)
+		time.Sleep(time.Second)
+		if got := other.Spare(Received, 1); got != spare-1<<20 || f.Used() != 2*flowCost+Allowance+3<<20 {
+			t.Errorf("%d spare and %d used", got, f.Used())
+		}
+		a.Close()
+		a.Hold(Received, 1<<20)
+		a.Shed()
+		if got := other.Spare(Received, 1); got != spare || f.Used() != flowCost {
+			t.Errorf("afterwards, %d spare and %d used", got, f.Used())
+		}
+		f.wantReset(t)
+	})
+}
+
+func TestTheHeapLeavesRoomForSockets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlows(60 << 20)
+		left := make(chan int64, 2)
+		f.leaveForSockets = func(bytes int64) { left <- bytes }
+		a := f.open("flow", 0, 10<<20)
+		if got := <-left; got != 10<<20 {
+			t.Errorf("%d bytes are left for sockets", got)
+		}
+		a.Close()
+		if got := <-left; got != 0 {
+			t.Errorf("afterwards, %d", got)
+		}
+	})
+}
+
+func TestIdleFlowsAreLeftAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFlows(60 << 20)
+		f.open("flow", 0, 0)
+		time.Sleep(time.Hour)
+		f.locked(func() {
+			if f.measured != settleReviews || f.reviewDue.Load() {
+				t.Errorf("measured %d times, and a review is due: %t", f.measured, f.reviewDue.Load())
+			}
+		})
+	})
+}

@@ -1,0 +1,71 @@
+package relay
+
+import (
+	"net"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// unsent is the number of bytes that the kernel still has to transmit on a live conn.
+func unsent(conn *net.TCPConn) (n uint32) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0
+	}
+	_ = raw.Control(func(fd uintptr) {
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.State != unix.BPF_TCP_CLOSE {
+			n = info.Notsent_bytes
+		}
+	})
+	return n
+}
+
+// kernelMemory is what the kernel charges for the data that waits in a socket, in both directions.
+func kernelMemory(raw syscall.RawConn) int {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_ = raw.Control(func(fd uintptr) { // x/sys has no wrapper for SO_MEMINFO
+		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	})
+	return int(info[unix.SK_MEMINFO_RMEM_ALLOC]) + int(info[unix.SK_MEMINFO_WMEM_QUEUED])
+}
+
+// peerIsNear reports whether the round trip to the peer is so short that a small window cannot slow it.
+func peerIsNear(raw syscall.RawConn) (near bool) {
+	const microseconds = 100
+	_ = raw.Control(func(fd uintptr) {
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		near = err == nil && info.Min_rtt < microseconds
+	})
+	return near
+}
+
+func limitUnsent(raw syscall.RawConn, bytes int) {
+	_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) })
+}
+
+func receiveBufferSize(raw syscall.RawConn) (size int) {
+	_ = raw.Control(func(fd uintptr) { size, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF) })
+	return size
+}
+
+// setReceiveBuffer sets the size as the kernel counts it, which is twice what it is asked for. Without NET_ADMIN the
+// size is capped by net.core.rmem_max.
+func setReceiveBuffer(raw syscall.RawConn, size int) {
+	_ = raw.Control(func(fd uintptr) {
+		if unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, size/2) != nil {
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, size/2)
+		}
+	})
+}
+
+// send writes to a socket. If apart is set, the kernel adds no later write to the same segment.
+func send(fd int, data []byte, apart bool) (int, error) {
+	if apart {
+		return unix.SendmsgN(fd, data, nil, nil, unix.MSG_EOR|unix.MSG_NOSIGNAL)
+	}
+	return unix.Write(fd, data)
+}

@@ -1,0 +1,21 @@
+//go:build !linux
+
+package relay
+
+import (
+	"net"
+	"syscall"
+)
+
+// unsent is not known here, so a reset may overtake the last bytes before it.
+func unsent(*net.TCPConn) uint32 { return 0 }
+
+// Other systems have no containers that socket buffers would be charged to, so the buffers are left as they are.
+
+func kernelMemory(syscall.RawConn) int      { return 0 }
+func peerIsNear(syscall.RawConn) bool       { return true }
+func limitUnsent(syscall.RawConn, int)      {}
+func receiveBufferSize(syscall.RawConn) int { return 0 }
+func setReceiveBuffer(syscall.RawConn, int) {}
+
+func send(fd int, data []byte, _ bool) (int, error) { return syscall.Write(fd, data) }
