@@ -143,7 +143,7 @@ func TestWhatDidNotFitComesAgainWhenTheReaderResumes(t *testing.T) {
 		if more := s.repeated.Load() - repeated; more == 0 || more > 10*(2<<20/routerPayload+20) {
 			t.Errorf("%d repeats in 100 s", more)
 		}
-		if used := s.circuit.link.budget.Used(); used > size/6+2*memory.Allowance {
+		if used := s.circuit.link.budget.Used(); used > size/6+64<<10 {
 			t.Errorf("%d bytes are used", used)
 		}
 		s.wantPromptly(t, data)
