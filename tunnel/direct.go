@@ -49,7 +49,7 @@ func (t *Tunnel) dialDirect(ctx context.Context, to destination) (relay.Circuit,
 	if err != nil {
 		return nil, fault.New(fault.BackendFailed, "no service intercepts %s, and the direct connection failed: %w", route.TargetOf(to.flow), err)
 	}
-	return relay.Direct(conn)
+	return relay.Direct(conn, t.config.Budget)
 }
 
 // outsideHosts are the destinations in use that no service names. The first request for one asks the controller whether

@@ -18,6 +18,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/host"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
@@ -59,6 +60,8 @@ type Config struct {
 	Drain   time.Duration
 	// MaxFlows bounds the open flows, dialled and hosted together.
 	MaxFlows int
+	// Budget is the memory that direct flows share with those of the networks. Nil means no limit.
+	Budget *memory.Budget
 
 	Underlay underlay
 	Observer observer

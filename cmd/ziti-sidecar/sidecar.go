@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
@@ -27,18 +28,18 @@ type sidecar struct {
 // newSidecar builds the parts, for the pool that has been chosen. It opens no port and joins no network.
 // The caller closes the result.
 func (s *settings) newSidecar(dialer *underlay.Dialer, oneOff bool) *sidecar {
-	journal := ""
+	journal, journalLog := "", slog.New(slog.DiscardHandler) // addresses that no application sees need no journal, and no warning
 	if s.mode.Intercepts() && !oneOff {
-		journal = s.journalPath()
+		journal, journalLog = s.journalPath(), s.log
 	}
-	c := &sidecar{settings: s, oneOff: oneOff, dialer: dialer, book: addrbook.Open(s.pool, journal, s.log), metrics: metrics.New()}
+	c := &sidecar{settings: s, oneOff: oneOff, dialer: dialer, book: addrbook.Open(s.pool, journal, journalLog), metrics: metrics.New()}
+	c.budget = memory.NewBudget(func() { c.tunnel.Limited(memory.Limit) })
 	c.tunnel = tunnel.New(tunnel.Config{
 		Mode: s.mode, DialOnly: oneOff, Pool: s.pool, Book: c.book, Names: s.nameConfig(dialer),
 		Proxies: s.compat.proxies, Forwards: s.forwards, AnyTarget: s.proxyAddr.IsValid(), Require: s.require,
-		Hold: s.hold, UDPIdle: s.udpIdle, Drain: s.drain, MaxFlows: s.maxFlows,
+		Hold: s.hold, UDPIdle: s.udpIdle, Drain: s.drain, MaxFlows: s.maxFlows, Budget: c.budget,
 		Underlay: dialer, Observer: c.metrics, Log: s.log, LogFlows: s.logConnections,
 	})
-	c.budget = memory.NewBudget(func() { c.tunnel.Limited(memory.Limit) })
 	return c
 }
 

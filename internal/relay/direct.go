@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 // direct is a TCP connection that stands where a circuit would. Its stream has only the local side.
@@ -17,7 +19,7 @@ type direct struct {
 
 // Direct returns conn as a Circuit, so that a stream which does not use the overlay is also whole or reset.
 // It closes conn if it fails.
-func Direct(conn *net.TCPConn) (Circuit, error) {
+func Direct(conn *net.TCPConn, _ *memory.Budget) (Circuit, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		Reset(conn)

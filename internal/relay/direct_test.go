@@ -19,7 +19,7 @@ func TestADirectResetThatAWriteSawIsNotACleanEnd(t *testing.T) {
 		t.Fatal(err)
 	}
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	far, err := Direct(conn.(*net.TCPConn))
+	far, err := Direct(conn.(*net.TCPConn), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
