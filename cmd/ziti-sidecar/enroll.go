@@ -3,12 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
 
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
@@ -48,7 +51,11 @@ func (s *settings) identities(ctx context.Context, dialer *underlay.Dialer, wait
 	if token == nil {
 		return ids, false, err
 	}
+	if err := s.checkBeforeEnrolling(ctx, token, dialer); err != nil {
+		return nil, false, fmt.Errorf("%w; the token was not spent", err)
+	}
 	options := s.enrollOptions(token, dialer)
+	s.clearKilledAttempts(options.Out)
 	options.Waiting = report
 	if err := enroll.Run(ctx, options); err != nil {
 		return nil, false, err
@@ -62,6 +69,35 @@ func (s *settings) identities(ctx context.Context, dialer *underlay.Dialer, wait
 	return []*identity.Identity{id}, true, nil
 }
 
+// checkBeforeEnrolling finds the settings that would stop `run`. Outside a pod the identity may be meant for another
+// machine, so there an overlap with a pool that nobody chose is only a warning.
+func (s *settings) checkBeforeEnrolling(ctx context.Context, token *enroll.Token, dialer *underlay.Dialer) error {
+	if err := s.checkFrontEnds(); err != nil {
+		return err
+	}
+	err := s.choosePool(dialer)
+	if err == nil {
+		err = s.checkControllerHosts(ctx, dialer, token.IssuerHost())
+	}
+	if fault.Is(err, fault.PoolOverlap) && !s.inPod() && !s.given("pool") {
+		s.log.Warn("`run` will need another pool on this machine", "error", err)
+		return nil
+	}
+	return err
+}
+
+// clearKilledAttempts removes the temporary files beside the identity, except one that holds a whole identity, whose
+// token is spent.
+func (s *settings) clearKilledAttempts(path string) {
+	isIdentity := func(file string) bool {
+		_, err := identity.Load(file)
+		return err == nil
+	}
+	for _, file := range atomicfile.RemoveAbandoned(path, isIdentity) {
+		s.log.Warn("an earlier attempt stored an identity under a temporary name; if the token is refused, rename that file", "file", file, "to", path)
+	}
+}
+
 func (s *settings) enrollOptions(token *enroll.Token, dialer *underlay.Dialer) enroll.Options {
 	return enroll.Options{
 		Token: token, Out: s.identityPath(), Dialer: dialer, Via: s.enrollmentVia(), RuntimePort: s.runtimePort,
@@ -71,7 +107,7 @@ func (s *settings) enrollOptions(token *enroll.Token, dialer *underlay.Dialer) e
 
 func (s *settings) newDialer(ownDNS netip.AddrPort) (*underlay.Dialer, error) {
 	proxy := httpproxy.Config{
-		HTTPSProxy: cmp.Or(s.getenv("HTTPS_PROXY"), s.getenv("https_proxy")),
+		HTTPSProxy: s.controllerProxy(),
 		NoProxy:    cmp.Or(s.getenv("NO_PROXY"), s.getenv("no_proxy")),
 	}
 	return underlay.New(underlay.Config{

@@ -10,7 +10,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
-	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
 // poolLookup bounds the lookup of the controller for the pool's sake. If DNS is down, that has its own blocker.
@@ -18,7 +17,7 @@ const poolLookup = time.Second
 
 // choosePool settles s.pool, and refuses one that holds an address that the pod needs for something else.
 func (s *settings) choosePool(dialer *underlay.Dialer) error {
-	switch listen := s.mode == tunnel.Listen; {
+	switch listen := s.mode.OpensPorts(); {
 	case !s.pool.IsValid() && listen:
 		s.pool = netip.MustParsePrefix("127.64.0.0/10")
 	case !s.pool.IsValid():
@@ -45,19 +44,28 @@ func (s *settings) choosePool(dialer *underlay.Dialer) error {
 	return cmp.Or(err, s.outsidePool(api, "the cluster's API Service"))
 }
 
-func (s *settings) checkControllersOutsidePool(ctx context.Context, dialer *underlay.Dialer, ids []*identity.Identity) (err error) {
-	if s.mode != tunnel.Transparent {
+func (s *settings) checkControllersOutsidePool(ctx context.Context, dialer *underlay.Dialer, ids []*identity.Identity) error {
+	var hosts []string
+	for _, id := range ids {
+		for _, api := range id.APIs {
+			hosts = append(hosts, api.Hostname())
+		}
+	}
+	return s.checkControllerHosts(ctx, dialer, hosts...)
+}
+
+// checkControllerHosts refuses a pool that holds the address at which one of these controllers is reached at run time.
+func (s *settings) checkControllerHosts(ctx context.Context, dialer *underlay.Dialer, hosts ...string) (err error) {
+	if !s.mode.InstallsRules() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, poolLookup)
 	defer cancel()
-	for _, id := range ids {
-		for _, api := range id.APIs {
-			host := cmp.Or(s.runtimeHost, api.Hostname())
-			found, _ := dialer.Resolve(ctx, host, s.runtimeHost != "")
-			for _, addr := range found.Addrs {
-				err = cmp.Or(err, s.outsidePool(addr, "the controller at "+host))
-			}
+	for _, host := range hosts {
+		host = cmp.Or(s.runtimeHost, host)
+		found, _ := dialer.Resolve(ctx, host, s.runtimeHost != "")
+		for _, addr := range found.Addrs {
+			err = cmp.Or(err, s.outsidePool(addr, "the controller at "+host))
 		}
 	}
 	return err

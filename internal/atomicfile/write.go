@@ -47,12 +47,13 @@ type Pending struct {
 // Reserve proves that path can be replaced, and holds size bytes for it on its volume.
 func Reserve(path string, size int) (*Pending, error) {
 	target := Target(path)
-	file, err := os.CreateTemp(filepath.Dir(target), "."+filepath.Base(target)+".*.tmp")
+	file, err := createTemporary(target)
 	if err != nil {
 		return nil, writeError(path, err)
 	}
 	pending := &Pending{file: file, target: target}
-	if err = pending.replaceable(); err == nil {
+	err = pending.replaceable()
+	if err == nil {
 		_, err = file.Write(make([]byte, size))
 	}
 	if err != nil {
@@ -78,7 +79,7 @@ func (p *Pending) replaceable() error {
 		return errors.New("it is not a regular file")
 	}
 	// A hard link cannot cross mounts, which shows a mounted file without touching it.
-	link := p.file.Name() + ".link"
+	link := p.file.Name() + linkSuffix
 	if err := os.Link(p.target, link); err == nil {
 		_ = os.Remove(link)
 	} else if errors.Is(err, syscall.EXDEV) {
