@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"syscall"
@@ -44,23 +45,33 @@ func (c Client) Check(ctx context.Context, target *route.Target) CheckResult {
 }
 
 func ask[T status.Report | CheckResult](ctx context.Context, c Client, method, path string, query url.Values) (answer T, err error) {
-	address := url.URL{Scheme: "http", Host: c.Address, Path: path, RawQuery: query.Encode()}
-	request, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
+	body, err := c.send(ctx, method, path, query)
 	if err != nil {
 		return answer, err
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request) // and so no proxy
-	if err != nil {
-		return answer, c.absent(err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return answer, c.absent(fmt.Errorf("something answered %s", response.Status))
-	}
-	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+	defer body.Close()
+	if err := json.NewDecoder(body).Decode(&answer); err != nil {
 		return answer, c.absent(err)
 	}
 	return answer, nil
+}
+
+// send returns the body of a successful response, which the caller closes.
+func (c Client) send(ctx context.Context, method, path string, query url.Values) (io.ReadCloser, error) {
+	address := url.URL{Scheme: "http", Host: c.Address, Path: path, RawQuery: query.Encode()}
+	request, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request) // and so no proxy
+	if err != nil {
+		return nil, c.absent(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		response.Body.Close()
+		return nil, c.absent(fmt.Errorf("something answered %s", response.Status))
+	}
+	return response.Body, nil
 }
 
 func (c Client) absent(err error) error {

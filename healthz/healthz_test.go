@@ -118,3 +118,32 @@ func TestPrivateRoutesNeedLoopbackAtBothEnds(t *testing.T) {
 }
 
 func (fakeSidecar) Refresh() {}
+
+func (fakeSidecar) Path(*route.Target) *status.Path { return nil }
+
+// ExpectTest lets only UDP from port 7 arrive.
+func (fakeSidecar) ExpectTest(path status.Path, sourcePort uint16) (<-chan struct{}, func()) {
+	arrived := make(chan struct{})
+	if path.UDP && sourcePort == 7 {
+		close(arrived)
+	}
+	return arrived, func() {}
+}
+
+func TestATestConnectionIsReportedOnlyOnceItHasArrived(t *testing.T) {
+	c := serve(t, nil)
+	for port, want := range map[uint16]bool{7: true, 8: false} {
+		ctx, cancel := context.WithCancel(t.Context())
+		arrived, err := c.Expect(ctx, status.Path{Dst: netip.MustParseAddrPort("100.64.0.1:53"), UDP: true}, port)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !want {
+			time.AfterFunc(50*time.Millisecond, cancel)
+		}
+		if got := arrived(); got != want {
+			t.Errorf("from port %d: arrived is %t", port, got)
+		}
+		cancel()
+	}
+}

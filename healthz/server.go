@@ -20,20 +20,26 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
 
-// The routes that answer only over loopback. They are private to one release's own commands.
+// The routes that answer only over loopback. Only the commands of the same release may rely on them.
 const (
 	statusRoute = "/private/status"
 	checkRoute  = "/private/check"
+	expectRoute = "/private/expect"
 )
 
-// maxChecks bounds the test dials in flight, since any process of the pod can ask for one.
-const maxChecks = 32
+const (
+	// maxChecks bounds the test dials in flight, and the test connections, since any process of the pod can ask for one.
+	maxChecks      = 32
+	requestTimeout = time.Minute
+)
 
 type sidecar interface {
 	Blockers() []status.Problem
 	Refresh()
 	Report(connections bool) status.Report
 	Probe(ctx context.Context, target route.Target) (service string, err error)
+	Path(target *route.Target) *status.Path
+	ExpectTest(path status.Path, sourcePort uint16) (arrived <-chan struct{}, forget func())
 }
 
 // Server answers for one sidecar.
@@ -53,6 +59,8 @@ type CheckResult struct {
 	Ready bool           `json:"ready"`
 	// Fault is why it is not ready, else why the target took no dial, else nil.
 	Fault *fault.Error `json:"fault,omitempty"`
+	// Path is how an application reaches the target or, with no target, capture itself. It is nil if there is nothing to test.
+	Path *status.Path `json:"path,omitempty"`
 	// Final is set when the sidecar has failed and is about to exit, so that asking again is of no use.
 	Final bool `json:"final,omitempty"`
 }
@@ -71,8 +79,12 @@ func (s Server) Run(ctx context.Context, listener net.Listener) error {
 	mux.Handle("POST "+checkRoute, http.NewCrossOriginProtection().Handler(loopbackOnly(func(w http.ResponseWriter, r *http.Request) {
 		reply(w, s.check(r, checks))
 	})))
+	expected := make(chan struct{}, maxChecks)
+	mux.Handle("POST "+expectRoute, http.NewCrossOriginProtection().Handler(loopbackOnly(func(w http.ResponseWriter, r *http.Request) {
+		s.expect(w, r, expected)
+	})))
 	server := &http.Server{
-		Handler: mux, ReadTimeout: time.Minute, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+		Handler: mux, ReadTimeout: requestTimeout, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: requestTimeout, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -104,13 +116,14 @@ func (s Server) status(w http.ResponseWriter, r *http.Request) {
 
 // check says whether the sidecar is ready and, if there is a target, whether it takes a dial.
 func (s Server) check(r *http.Request, checks chan struct{}) CheckResult {
-	result := CheckResult{DNS: s.DNS}
+	result := CheckResult{DNS: s.DNS, Path: s.Sidecar.Path(nil)}
 	if blockers := s.Sidecar.Blockers(); len(blockers) > 0 {
-		s.Sidecar.Refresh() // someone is waiting, so no retry should
+		s.Sidecar.Refresh() // someone is waiting, so retries must be quick
 		result.Fault = &blockers[0].Error
 		return result
 	}
-	if result.Ready = true; !r.URL.Query().Has("target") {
+	result.Ready = true
+	if !r.URL.Query().Has("target") {
 		return result
 	}
 	target, err := route.ParseTarget(r.URL.Query().Get("target"))
@@ -122,7 +135,7 @@ func (s Server) check(r *http.Request, checks chan struct{}) CheckResult {
 	case checks <- struct{}{}:
 		defer func() { <-checks }()
 		_, err = s.Sidecar.Probe(r.Context(), target)
-		result.Fault = fault.From(err)
+		result.Fault, result.Path = fault.From(err), s.Sidecar.Path(&target)
 	default:
 		result.Fault = fault.New(fault.LimitReached, "%d test dials are under way", maxChecks)
 	}

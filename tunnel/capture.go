@@ -5,12 +5,18 @@ import (
 	"net/netip"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
 
 // capture is the kernel's side of the tunnel.
 type capture interface {
 	Apply(route.Plan) (map[route.Listener]error, error)
-	AddSourceAddr(netip.Addr) (release func(), err error)
+	AddSourceAddr(source netip.Addr, backend string) (release func(), err error)
+	Expect(test route.Arrival) (arrived <-chan struct{}, forget func())
+	TestAddr() netip.AddrPort
+	Blocker() *status.Problem
+	Status() status.Capture
 }
 
 // NullCapture lets a tunnel work out its routes without touching the kernel or opening a port.
@@ -20,4 +26,58 @@ type NullCapture struct{}
 func (NullCapture) Apply(route.Plan) (map[route.Listener]error, error) { return nil, nil }
 
 // AddSourceAddr always fails.
-func (NullCapture) AddSourceAddr(netip.Addr) (func(), error) { return nil, errors.ErrUnsupported }
+func (NullCapture) AddSourceAddr(netip.Addr, string) (func(), error) {
+	return nil, errors.ErrUnsupported
+}
+
+// Expect waits for nothing, since no flow arrives.
+func (NullCapture) Expect(route.Arrival) (<-chan struct{}, func()) { return nil, func() {} }
+
+// TestAddr is zero.
+func (NullCapture) TestAddr() netip.AddrPort { return netip.AddrPort{} }
+
+// Blocker is nil.
+func (NullCapture) Blocker() *status.Problem { return nil }
+
+// Status is empty.
+func (NullCapture) Status() status.Capture { return status.Capture{} }
+
+// currentCapture is a NullCapture until Run has been called.
+func (t *Tunnel) currentCapture() capture {
+	c := t.captured.Load()
+	if c == nil {
+		return NullCapture{}
+	}
+	return *c
+}
+
+// Path returns how an application reaches target through capture. For a nil target it returns a path that tests
+// capture alone. The result is nil where there is none, as for a service that is only hosted.
+func (t *Tunnel) Path(target *route.Target) *status.Path {
+	path := status.Path{Dst: t.currentCapture().TestAddr()}
+	if target != nil {
+		v := t.view.Load()
+		_, wanted, err := t.find(v, *target)
+		if err != nil || !t.config.Mode.Intercepts() && len(v.listeners) == 0 {
+			return nil
+		}
+		path = status.Path{Name: wanted.Name, Dst: wanted.Dst, UDP: wanted.Protocol == service.UDP}
+	}
+	if !path.Dst.IsValid() {
+		return nil
+	}
+	if path.Dst.Addr().IsUnspecified() { // a listener on every address
+		path.Dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), path.Dst.Port())
+	}
+	return &path
+}
+
+// ExpectTest announces a test of path from sourcePort, which is then ended on arrival and costs no dial. arrived gets a
+// value once it has come through capture. The caller must call forget.
+func (t *Tunnel) ExpectTest(path status.Path, sourcePort uint16) (arrived <-chan struct{}, forget func()) {
+	test := route.Arrival{Protocol: service.TCP, Src: netip.AddrPortFrom(netip.Addr{}, sourcePort), Dst: path.Dst}
+	if path.UDP {
+		test.Protocol = service.UDP
+	}
+	return t.currentCapture().Expect(test)
+}

@@ -108,7 +108,7 @@ type backendDialer struct {
 
 func (b backendDialer) DialFrom(ctx context.Context, network, address string, source netip.AddrPort) (net.Conn, error) {
 	if source.IsValid() && !source.Addr().IsUnspecified() {
-		release, err := b.capture.AddSourceAddr(source.Addr())
+		release, err := b.capture.AddSourceAddr(source.Addr(), address)
 		if err != nil {
 			return nil, err
 		}

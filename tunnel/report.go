@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,11 +23,12 @@ func (t *Tunnel) Blockers() []status.Problem {
 	}
 	v := t.view.Load()
 	blockers := []status.Problem{}
+	if broken := cmp.Or(t.currentCapture().Blocker(), v.broken); broken != nil {
+		blockers = append(blockers, *broken)
+	}
+	blockers = append(blockers, takenPorts(v)...)
 	for _, n := range t.joined() {
 		blockers = append(blockers, n.Blockers()...)
-	}
-	if v.broken != nil {
-		blockers = append(blockers, *v.broken)
 	}
 	switch {
 	case v.complete:
@@ -35,6 +37,19 @@ func (t *Tunnel) Blockers() []status.Problem {
 		blockers = append(blockers, status.Problem{Error: *fault.New(fault.Starting, "the services are being applied"), Since: t.started})
 	}
 	return blockers
+}
+
+// takenPorts returns a problem if another program has the port of an intercepted name, and so gets its connections.
+func takenPorts(v *view) []status.Problem {
+	if len(v.listenErrs) == 0 {
+		return nil
+	}
+	for _, l := range v.listeners {
+		if l.Pinned == (service.Key{}) && fault.Is(v.listenErrs[l], fault.PortInUse) {
+			return []status.Problem{{Error: *fault.From(v.listenErrs[l]), Since: v.built}}
+		}
+	}
+	return nil
 }
 
 // missing returns a problem for each required target, and each service given to `proxy`, that v does not serve.
@@ -56,6 +71,9 @@ func (t *Tunnel) Report(connections bool) status.Report {
 	v := t.view.Load()
 	report := status.Report{Blockers: t.Blockers(), Degraded: []status.Problem{}, Networks: []status.Network{}, Services: []status.Service{}}
 	report.Ready = len(report.Blockers) == 0
+	if t.config.Mode.Intercepts() {
+		report.Capture = t.currentCapture().Status()
+	}
 	hosting := map[service.Key]status.Hosting{}
 	for _, n := range t.joined() {
 		state := n.Status()

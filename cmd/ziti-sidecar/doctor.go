@@ -38,7 +38,7 @@ func runDoctor(ctx context.Context, s *settings) error {
 		return poolErr
 	}
 	config := doctor.Config{
-		CredentialsErr: credentialsErr, Mode: s.mode, Pool: s.pool, DNS: s.dnsAddr, ResolvConf: s.resolvConf,
+		CredentialsErr: credentialsErr, Mode: s.mode, Pool: s.pool, CaptureFrom: s.capturedInterfaces(), DNS: s.dnsAddr, ResolvConf: s.resolvConf,
 		Dialer: dialer, EnrollmentDNS: s.enrollmentDNS, RuntimeVia: s.runtimeVia(), Targets: targets,
 		CheckPool:  func() error { return cmp.Or(poolErr, s.checkControllersOutsidePool(ctx, dialer, ids)) },
 		CheckPorts: s.checkPorts, Log: s.log,
@@ -74,7 +74,8 @@ func (s *settings) checkPorts() error {
 		}
 		if udp {
 			socket, udpErr := net.ListenPacket("udp", address)
-			if err = errors.Join(err, udpErr); udpErr == nil {
+			err = errors.Join(err, udpErr)
+			if udpErr == nil {
 				_ = socket.Close()
 			}
 		}

@@ -35,7 +35,8 @@ func runWait(ctx context.Context, s *settings) error {
 	}
 	var program string
 	if len(command) > 0 {
-		if program, err = exec.LookPath(command[0]); err != nil {
+		program, err = exec.LookPath(command[0])
+		if err != nil {
 			return fault.New(fault.BadConfig, "the command after --: %w", err)
 		}
 	}
@@ -64,10 +65,11 @@ func runWait(ctx context.Context, s *settings) error {
 func parseTargetArgs(args []string) ([]route.Target, error) {
 	targets := make([]route.Target, len(args))
 	for i, arg := range args {
-		var err error
-		if targets[i], err = route.ParseTarget(arg); err != nil {
+		target, err := route.ParseTarget(arg)
+		if err != nil {
 			return nil, usageError{err}
 		}
+		targets[i] = target
 	}
 	return targets, nil
 }
@@ -80,7 +82,8 @@ type waiter struct {
 	printed  string
 }
 
-// await asks until the sidecar is ready and target, if there is one, takes a dial.
+// await asks until the sidecar is ready and target, if there is one, takes a dial, and until an application's
+// connection reaches the sidecar.
 func (w *waiter) await(ctx context.Context, target *route.Target) error {
 	subject, state := "the sidecar", "ready"
 	if target != nil {
@@ -94,6 +97,12 @@ func (w *waiter) await(ctx context.Context, target *route.Target) error {
 		}
 		if bypassed := w.checkResolver(checked.DNS); bypassed != nil {
 			return bypassed
+		}
+		if checked.Fault == nil {
+			checked.Fault = fault.From(doctor.ApplicationPath(ctx, w.client, checked))
+			if !last.Ready { // a step that was cut off is then the best that is known
+				last = checked
+			}
 		}
 		waited := time.Since(w.began)
 		if checked.Fault == nil {

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/throttle"
 )
 
@@ -30,7 +30,14 @@ const (
 	LimitUDPFlows = "udp_flows"
 	// LimitDescriptors is a TCP connection reset for want of a file descriptor.
 	LimitDescriptors = "descriptors"
+	// LimitDNS is a container's query that was dropped because too many are in flight.
+	LimitDNS = "dns"
+	// LimitSourceAddrs is a hosted flow that was refused because too many source addresses are in use.
+	LimitSourceAddrs = "source_addresses"
 )
+
+// MaxSourceAddrs bounds the foreign source addresses of hosted flows.
+const MaxSourceAddrs = 4096
 
 // errorPause keeps a socket's loop from spinning while descriptors or memory are short.
 const errorPause = 20 * time.Millisecond
@@ -53,17 +60,23 @@ type Config struct {
 	Pool netip.Prefix
 	// Persist lets the rules outlive the process, so that traffic fails closed.
 	Persist bool
-	Log     *slog.Logger
+	// From selects the interfaces whose forwarded traffic tproxy captures too.
+	From Interfaces
+	// DNS is the server that gets the queries which arrive on those interfaces. If it is zero they are left alone.
+	DNS netip.AddrPort
+	// OnChange, if set, is called when Capture.Blocker has come or gone. It must not block.
+	OnChange func()
+	Log      *slog.Logger
 }
 
 // Capture owns the listeners and the kernel's rules. It is safe for concurrent use.
 type Capture struct {
 	intake      *intake
-	persist     bool
+	config      Config
 	sourceAddrs sourceAddrs
+	tproxy      backend // nil without Config.Transparent
 
 	mu        sync.Mutex // guards all below
-	tproxy    backend    // nil without Config.Transparent
 	listeners map[route.Listener]io.Closer
 	closed    bool
 }
@@ -71,6 +84,8 @@ type Capture struct {
 // backend is the part of capture that only Linux has.
 type backend interface {
 	apply([]route.Rule) error
+	blocker() *status.Problem
+	report() status.Capture
 	close(keepRules bool) error
 }
 
@@ -81,6 +96,7 @@ type intake struct {
 	warnings throttle.Log[string]
 	spare    spare
 	udp      udpUsage
+	expected expectations
 	loops    sync.WaitGroup // each ends when its socket is closed
 }
 
@@ -88,15 +104,33 @@ type intake struct {
 // stay captured until the first Apply, and proves the rules with a connection.
 func Open(config Config, handler Handler) (*Capture, error) {
 	in := &intake{handler: handler, log: config.Log}
-	c := &Capture{intake: in, persist: config.Persist, listeners: map[route.Listener]io.Closer{}}
+	c := &Capture{intake: in, config: config, listeners: map[route.Listener]io.Closer{}}
 	in.spare.reserve()
 	if config.Transparent {
-		var err error
-		if c.tproxy, err = openTproxy(config, in); err != nil {
+		opened, err := openTproxy(config, in, &c.sourceAddrs)
+		if err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
+		c.tproxy = opened
 	}
 	return c, nil
+}
+
+// Blocker returns why flows would not be captured now, or nil.
+func (c *Capture) Blocker() *status.Problem {
+	if c.tproxy == nil {
+		return nil
+	}
+	return c.tproxy.blocker()
+}
+
+// Status describes what is captured besides the pod's own processes.
+func (c *Capture) Status() status.Capture {
+	if c.tproxy != nil {
+		return c.tproxy.report()
+	}
+	_, warnings := Survey(c.config)
+	return status.Capture{Warnings: warnings}
 }
 
 // Apply makes plan the whole of what is captured, besides the pool. Flows that are open stay as they are, but for
@@ -108,6 +142,9 @@ func (c *Capture) Apply(plan route.Plan) (map[route.Listener]error, error) {
 	if c.closed {
 		return nil, fmt.Errorf("capture: %w", net.ErrClosed)
 	}
+	defer func(began time.Time) {
+		c.intake.log.Debug("capture applied", "rules", len(plan.Rules), "listeners", len(plan.Listeners), "duration", time.Since(began))
+	}(time.Now())
 	failed := c.listen(plan.Listeners)
 	if c.tproxy != nil {
 		return failed, c.tproxy.apply(plan.Rules)
@@ -118,10 +155,15 @@ func (c *Capture) Apply(plan route.Plan) (map[route.Listener]error, error) {
 	return failed, nil
 }
 
-// AddSourceAddr makes a foreign address local, so that a hosted backend can be dialled from it, until some minutes after
-// release. It works with either back end, given NET_ADMIN.
-func (c *Capture) AddSourceAddr(addr netip.Addr) (release func(), err error) {
-	return c.sourceAddrs.add(addr)
+// AddSourceAddr lets backend, which is a host and port, be dialled from a foreign address: its replies are routed to
+// us until some minutes after release. Other traffic to that address is routed as before. It works with either back
+// end, given NET_ADMIN.
+func (c *Capture) AddSourceAddr(source netip.Addr, backend string) (release func(), err error) {
+	release, err = c.sourceAddrs.add(source, backend)
+	if errors.Is(err, errTooManySources) {
+		c.intake.handler.Limited(LimitSourceAddrs)
+	}
+	return release, err
 }
 
 // listen closes before it opens, since an address may pass from one listener to another.
@@ -141,18 +183,19 @@ func (c *Capture) listen(listeners []route.Listener) (failed map[route.Listener]
 		if c.listeners[l] != nil {
 			continue
 		}
-		if socket, err := c.intake.listen(l); err != nil {
-			failed[l] = err
-		} else {
-			c.listeners[l] = socket
+		socket, err := c.intake.listen(l)
+		if err != nil {
+			failed[l] = listenFault(err)
+			continue
 		}
+		c.listeners[l] = socket
 	}
 	return failed
 }
 
 // Close stops the listeners, ends the UDP flows and, without Config.Persist, removes the rules. TCP connections are
 // the Handler's to close, and those through tproxy should be closed first: they stop working with the rules.
-func (c *Capture) Close() error { return c.close(c.persist) }
+func (c *Capture) Close() error { return c.close(c.config.Persist) }
 
 // Withdraw is Close for rules that must not stay, whatever Config.Persist says.
 func (c *Capture) Withdraw() error { return c.close(false) }
@@ -177,12 +220,6 @@ func (in *intake) warn(message string, err error) {
 	if in.warnings.Due(message) {
 		in.log.Warn(message, "error", err)
 	}
-}
-
-// unavailable is the fault for whatever keeps tproxy from working.
-func unavailable(err error) error {
-	return fault.New(fault.NoNetAdmin, "tproxy capture does not work here: %w", err).
-		WithCheck("run as uid 0 with NET_ADMIN on a Linux kernel with nftables, or use --capture=listen")
 }
 
 func unmapped(addr netip.AddrPort) netip.AddrPort {

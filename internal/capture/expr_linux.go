@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
@@ -85,13 +86,25 @@ func destinationIn(prefix netip.Prefix) clause {
 	return slices.Concat(familyIs(header), load, clause{equal(prefix.Addr().AsSlice()...)})
 }
 
+func destinationInSet(header ipHeader, set *nftables.Set) clause {
+	load := loadAddress(scratch, header, header.destination, 8*int(header.length))
+	return slices.Concat(familyIs(header), load, clause{&expr.Lookup{SourceRegister: scratch, SetName: set.Name, SetID: set.ID}})
+}
+
+func loadPort(register uint32) expr.Any {
+	const portOffset = 2
+	return &expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: portOffset, Len: 2}
+}
+
+func toPort(protocol service.Protocol, port uint16) clause {
+	return append(protocolIs(protocol), loadPort(scratch), equal(binary.BigEndian.AppendUint16(nil, port)...))
+}
+
 func fromLoopback() clause { return clause{meta(expr.MetaKeyIIF), equal(word(loopbackIndex)...)} }
 
 func toLoopback() clause { return clause{meta(expr.MetaKeyOIF), equal(word(loopbackIndex)...)} }
 
 func notToLoopback() clause { return clause{meta(expr.MetaKeyOIF), differ(word(loopbackIndex)...)} }
-
-func unmarked() clause { return clause{meta(expr.MetaKeyMARK), equal(word(0)...)} }
 
 func marked(bits uint32) clause {
 	return clause{meta(expr.MetaKeyMARK), keepBits(bits), equal(word(bits)...)}
@@ -131,21 +144,6 @@ func midStream() clause {
 	return append(protocolIs(service.TCP), flags, andXor(scratch, []byte{syn | ack}, []byte{0}), differ(syn))
 }
 
-// destinationStays matches the four route types from local to multicast: local, broadcast, anycast and multicast.
-func destinationStays() clause {
-	return clause{
-		&expr.Fib{Register: scratch, ResultADDRTYPE: true, FlagDADDR: true, FlagMARK: true},
-		&expr.Range{Op: expr.CmpOpEq, Register: scratch, FromData: word(unix.RTN_LOCAL), ToData: word(unix.RTN_MULTICAST)},
-	}
-}
-
-func isAddedSourceAddr() clause {
-	return clause{
-		&expr.Fib{Register: scratch, ResultADDRTYPE: true, FlagSADDR: true, FlagMARK: true},
-		differ(word(unix.RTN_LOCAL)...),
-	}
-}
-
 // deliverTo gives the packet to the transparent socket connected for it, or else to the listening one. The rule goes no
 // further if neither exists.
 func deliverTo(to tproxySocket) clause {
@@ -155,6 +153,12 @@ func deliverTo(to tproxySocket) clause {
 		&expr.Immediate{Register: unix.NFT_REG_2, Data: binary.BigEndian.AppendUint16(nil, to.addr.Port())},
 		&expr.TProxy{Family: header.family, RegAddr: scratch, RegPort: unix.NFT_REG_2},
 	})
+}
+
+// redirectTo changes a flow's destination to a port at the address of the interface that it arrived on.
+func redirectTo(protocol service.Protocol, port uint16) clause {
+	return append(protocolIs(protocol),
+		&expr.Immediate{Register: scratch, Data: binary.BigEndian.AppendUint16(nil, port)}, &expr.Redir{RegisterProtoMin: scratch})
 }
 
 func accept() clause { return clause{&expr.Verdict{Kind: expr.VerdictAccept}} }

@@ -3,7 +3,6 @@ package capture
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,12 +10,11 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 const (
 	tableName = "ziti_sidecar"
-	// generationPrefix starts the names of the chain and the sets that one Apply makes.
-	generationPrefix = "literals_"
 
 	// A transaction is one message to the kernel, and all its replies queue up before the first is read. These keep
 	// both within the socket buffers that a user namespace gets by default, where they cannot be forced.
@@ -36,20 +34,60 @@ type firewall struct {
 	conn   *nftables.Conn // nil before the first use and after a failure
 	socket *netlink.Conn
 
+	// events is not told of what we do through socket.
+	events events
+
 	steps, bytes int // in the transaction being built
+	lastSetID    uint32
 }
+
+// list is a chain whose rules are replaced as a whole, however many transactions it takes to write them. They are in
+// a chain of their own, called a generation, and the list's chain only jumps to the latest.
+type list struct {
+	chain chain
+	rules []setRule
+}
+
+// setRule is a rule, and the intervals of the set that it looks in, as pairs of elements. With none it has no set.
+type setRule struct {
+	elements []nftables.SetElement
+	rule     func(*nftables.Set) rule
+}
+
+func plain(clauses ...clause) setRule {
+	return setRule{rule: func(*nftables.Set) rule { return clauses }}
+}
+
+type writeMode bool
+
+const (
+	inPlace     writeMode = false
+	fromScratch writeMode = true
+)
 
 func table() *nftables.Table {
 	return &nftables.Table{Name: tableName, Family: nftables.TableFamilyINet}
 }
 
-// use runs f on an open socket. After a failure it drops the socket, on which replies may be left unread.
+// hideFrom keeps our own changes from being announced on e.
+func (f *firewall) hideFrom(e events) error {
+	f.events = e
+	if f.socket == nil {
+		return nil
+	}
+	return e.ignore(f.socket)
+}
+
+// use runs do on an open socket. After a failure it drops the socket, on which replies may be left unread.
 func (f *firewall) use(what string, do func() error) (err error) {
 	if f.conn == nil {
 		f.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
 			f.socket = socket
 			return errors.Join(socket.SetReadBuffer(socketBuffer), socket.SetWriteBuffer(socketBuffer))
 		}))
+		if err == nil && f.events.File != nil {
+			err = f.events.ignore(f.socket)
+		}
 	}
 	if err == nil {
 		err = f.socket.SetDeadline(time.Now().Add(kernelTimeout))
@@ -77,7 +115,7 @@ func (f *firewall) close() {
 	if f.socket != nil {
 		f.socket.Close()
 	}
-	*f = firewall{}
+	*f = firewall{events: f.events}
 }
 
 func (f *firewall) installed() (found bool, err error) {
@@ -86,21 +124,11 @@ func (f *firewall) installed() (found bool, err error) {
 		found = slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == tableName })
 		return err
 	})
+	// A kernel without nftables has no such socket, or takes the request for nonsense.
+	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) || maybeUnsupported(err) {
+		return false, kernelLacks("NF_TABLES", err)
+	}
 	return found, err
-}
-
-// install adds or replaces the fixed rules in one transaction.
-func (f *firewall) install(pool netip.Prefix, targets []tproxySocket) error {
-	return f.use("write", func() error {
-		f.conn.AddTable(table())
-		f.conn.AddChain(named(chainLiterals))
-		for _, c := range fixedChains(pool, targets) {
-			c.Table = table()
-			f.conn.AddChain(&c.Chain)
-			f.refill(&c.Chain, c.rules...)
-		}
-		return f.commit()
-	})
 }
 
 func (f *firewall) remove() error {
@@ -111,66 +139,128 @@ func (f *firewall) remove() error {
 	})
 }
 
-// setLiterals builds a new generation of sets beside the old, turns to it in one step, and deletes the old. That
-// is one transaction unless it is too large for one. It reports whether there was anything to do.
-func (f *firewall) setLiterals(sets []literalSet) (changed bool, err error) {
-	err = f.use("update", func() error {
-		deletions, err := f.oldGenerations()
-		if changed = len(deletions)+len(sets) > 0; err != nil || !changed {
+// write adds or replaces fixed chains and lists. That is one transaction, unless the lists are too large for one. Then
+// the fixed chains still change in one step, and so does each list.
+func (f *firewall) write(fixed []chain, lists []list, how writeMode) error {
+	return f.use("write", func() error {
+		var old contents
+		f.conn.AddTable(table())
+		if how == fromScratch {
+			f.conn.DelTable(table())
+			f.conn.AddTable(table())
+		} else if err := f.read(&old); err != nil {
 			return err
 		}
-		turn, err := f.addGeneration(sets)
-		if err != nil {
-			return err
+		for _, name := range []string{chainLocal, chainLiterals, chainUnrouted} {
+			f.conn.AddChain(named(name))
 		}
-		f.refill(named(chainLiterals), turn...)
-		for _, deletion := range deletions {
-			if err := f.makeRoom(1, 0); err != nil {
+		for _, c := range fixed {
+			f.refill(f.addChain(c), c.rules...)
+		}
+		for _, l := range lists {
+			jumpToIt, err := f.addGeneration(l)
+			if err != nil {
 				return err
 			}
-			deletion()
+			f.refill(f.addChain(l.chain), jumpToIt...)
+			if err := f.deleteGenerations(l.chain.Name, old); err != nil {
+				return err
+			}
 		}
 		return f.commit()
 	})
-	return changed, err
 }
 
-// oldGenerations asks the kernel, which also knows what a crash left half built, and returns the steps that delete them.
-func (f *firewall) oldGenerations() (deletions []func(), err error) {
+// removeList removes a list that no rule jumps to, if it is there.
+func (f *firewall) removeList(name string) error {
+	return f.use("write", func() error {
+		var old contents
+		err := f.read(&old)
+		if err != nil || !slices.Contains(old.chains, name) {
+			return err
+		}
+		f.conn.DelChain(named(name))
+		if err := f.deleteGenerations(name, old); err != nil {
+			return err
+		}
+		return f.commit()
+	})
+}
+
+// contents are what the kernel has in our table, which includes what a crash left half built.
+type contents struct {
+	chains []string
+	sets   []*nftables.Set
+}
+
+// read fails if the table has a hook that is not ours.
+func (f *firewall) read(into *contents) error {
 	chains, err := f.conn.ListChainsOfTableFamily(nftables.TableFamilyINet)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, c := range chains {
-		if c.Table.Name == tableName && strings.HasPrefix(c.Name, generationPrefix) {
-			deletions = append(deletions, func() { f.conn.DelChain(named(c.Name)) })
+		if c.Table.Name != tableName {
+			continue
 		}
+		if c.Hooknum != nil && !isOurHook(c.Name) {
+			return fmt.Errorf("someone has added the chain %s", c.Name)
+		}
+		into.chains = append(into.chains, c.Name)
 	}
-	sets, err := f.conn.GetSets(table())
-	for _, set := range sets {
-		deletions = append(deletions, func() { f.conn.DelSet(set) })
+	if len(into.chains) > 0 {
+		into.sets, err = f.conn.GetSets(table())
 	}
-	return deletions, err
+	return err
+}
+
+func (f *firewall) deleteGenerations(list string, old contents) error {
+	for _, name := range old.chains {
+		if !strings.HasPrefix(name, list+"_") {
+			continue
+		}
+		if err := f.makeRoom(1, 0); err != nil {
+			return err
+		}
+		f.conn.DelChain(named(name))
+	}
+	for _, set := range old.sets {
+		if !strings.HasPrefix(set.Name, list+"_") {
+			continue
+		}
+		if err := f.makeRoom(1, 0); err != nil {
+			return err
+		}
+		f.conn.DelSet(set)
+	}
+	return nil
 }
 
 // addGeneration returns the rules that lead to the new chain.
-func (f *firewall) addGeneration(sets []literalSet) ([]rule, error) {
-	if len(sets) == 0 {
+func (f *firewall) addGeneration(l list) ([]rule, error) {
+	if len(l.rules) == 0 {
 		return nil, nil
 	}
-	generation := f.conn.AddChain(named(generationPrefix + strconv.FormatInt(time.Now().UnixNano(), 36)))
-	for i, literals := range sets {
-		keyType := nftables.TypeInteger
-		keyType.Bytes = uint32(len(literals.elements[0].Key))
-		set := &nftables.Set{
-			Table: table(), ID: uint32(i + 1), Name: fmt.Sprintf("%s_%d", generation.Name, i), Interval: true, KeyType: keyType,
+	generation := f.conn.AddChain(named(l.chain.Name + "_" + strconv.FormatInt(time.Now().UnixNano(), 36)))
+	for i, r := range l.rules {
+		var set *nftables.Set
+		if len(r.elements) > 0 {
+			keyType := nftables.TypeInteger
+			keyType.Bytes = uint32(len(r.elements[0].Key))
+			f.lastSetID++
+			set = &nftables.Set{Table: table(), ID: f.lastSetID, Name: fmt.Sprintf("%s_%d", generation.Name, i), Interval: true, KeyType: keyType}
+			if err := f.addSet(set, r.elements); err != nil {
+				return nil, err
+			}
 		}
-		if err := f.addSet(set, literals.elements); err != nil {
-			return nil, err
-		}
-		f.addRule(generation, rule{literals.shape.lookup(set), jump(chainCapture)})
+		f.addRule(generation, r.rule(set))
 	}
 	return []rule{{jump(generation.Name)}}, nil
+}
+
+func (f *firewall) addChain(c chain) *nftables.Chain {
+	c.Table = table()
+	return f.conn.AddChain(&c.Chain)
 }
 
 func (f *firewall) addSet(set *nftables.Set, elements []nftables.SetElement) error {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -27,6 +28,7 @@ import (
 // kernelState lists the routing rules, our routes, and the chains and sets, in an order that compares.
 func kernelState(t *testing.T) (state []string) {
 	t.Helper()
+	generation := regexp.MustCompile(`_[0-9a-z]{12,}`)
 	for _, rule := range must(netlink.RuleList(netlink.FAMILY_ALL))(t) {
 		state = append(state, rule.String())
 	}
@@ -37,11 +39,11 @@ func kernelState(t *testing.T) (state []string) {
 	}
 	conn := new(nftables.Conn)
 	for _, c := range must(conn.ListChains())(t) {
-		state = append(state, "chain "+c.Name)
+		state = append(state, "chain "+generation.ReplaceAllString(c.Name, ""))
 	}
 	for _, table := range must(conn.ListTables())(t) {
 		for _, set := range must(conn.GetSets(table))(t) {
-			state = append(state, "set "+set.Name)
+			state = append(state, "set "+generation.ReplaceAllString(set.Name, ""))
 		}
 	}
 	slices.Sort(state)
@@ -95,13 +97,17 @@ func TestUnchangedOrBadPlanTouchesNothing(t *testing.T) {
 	}
 	s := start(t, tproxyConfig())
 	s.apply(t, everything())
-	before := kernelState(t)
+	before, changes := kernelState(t), must(subscribe(unix.NETLINK_NETFILTER, unix.NFNLGRP_NFTABLES))(t)
+	defer changes.Close()
 	s.apply(t, everything())
 	for _, bad := range []route.Rule{{}, literal("10.0.0.0/8", service.TCP, 9, 8), literal("10.0.0.0/8", service.TCP, 1, 1, "::/0")} {
 		if _, err := s.Apply(rules(bad)); err == nil {
 			t.Errorf("%+v was accepted", bad)
 		}
 	}
+	check(t, changes.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+	_, err := changes.Read(make([]byte, eventBuffer))
+	wantError(t, err, os.ErrDeadlineExceeded)
 	wantState(t, before)
 }
 
@@ -225,7 +231,7 @@ func TestFailedProofLeavesNothing(t *testing.T) {
 
 	config := tproxyConfig()
 	config.Persist = true
-	if _, err := open(config); !fault.Is(err, fault.NoNetAdmin) || !strings.Contains(err.Error(), "test connection") {
+	if _, err := open(config); !fault.Is(err, fault.CaptureBlocked) || !strings.Contains(fault.From(err).Check, "--mark 0x1040/0x1040 -j ACCEPT") {
 		t.Fatalf("got %v", err)
 	}
 	wantState(t, before)

@@ -24,23 +24,15 @@ type shape struct {
 	destinationBits, sourceBits int // an address with no bits is left out of the key
 }
 
-// literalSet is a shape with its intervals, as pairs of elements.
-type literalSet struct {
-	shape    shape
-	elements []nftables.SetElement
-}
-
 type span struct {
 	head  string // of the key, up to the port
 	ports service.PortRange
 }
 
-func compile(rules []route.Rule) ([]literalSet, error) {
+// literalRules marks the flows that rules match as captured. The rules must have passed checkRules.
+func literalRules(rules []route.Rule) (setRules []setRule) {
 	spans := map[shape][]span{}
 	for _, r := range rules {
-		if !validRule(r) {
-			return nil, fmt.Errorf("capture: bad rule for %s, ports %d to %d, from %v", r.Prefix, r.Ports.Low, r.Ports.High, r.Sources)
-		}
 		sources := r.Sources
 		if len(sources) == 0 {
 			sources = []netip.Prefix{netip.PrefixFrom(r.Prefix.Addr(), 0)}
@@ -51,11 +43,19 @@ func compile(rules []route.Rule) ([]literalSet, error) {
 			spans[s] = append(spans[s], span{string(head), r.Ports})
 		}
 	}
-	var sets []literalSet
 	for s, all := range spans {
-		sets = append(sets, literalSet{s, intervals(all)})
+		setRules = append(setRules, setRule{intervals(all), func(set *nftables.Set) rule { return rule{s.lookup(set), jump(chainCapture)} }})
 	}
-	return sets, nil
+	return setRules
+}
+
+func checkRules(rules []route.Rule) error {
+	for _, r := range rules {
+		if !validRule(r) {
+			return fmt.Errorf("capture: bad rule for %s, ports %d to %d, from %v", r.Prefix, r.Ports.Low, r.Ports.High, r.Sources)
+		}
+	}
+	return nil
 }
 
 func validRule(r route.Rule) bool {
@@ -93,7 +93,6 @@ func intervals(spans []span) (elements []nftables.SetElement) {
 
 // lookup builds a packet's key in consecutive registers of four bytes, and matches if set has it.
 func (s shape) lookup(set *nftables.Set) clause {
-	const portOffset = 2
 	match, register := familyIs(s.header), uint32(unix.NFT_REG32_00)
 	address := func(offset uint32, bits int) {
 		if bits > 0 {
@@ -105,7 +104,7 @@ func (s shape) lookup(set *nftables.Set) clause {
 	address(s.header.source, s.sourceBits)
 	return append(match,
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register},
-		&expr.Payload{DestRegister: register + 1, Base: expr.PayloadBaseTransportHeader, Offset: portOffset, Len: 2},
+		loadPort(register+1),
 		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: set.Name, SetID: set.ID},
 	)
 }

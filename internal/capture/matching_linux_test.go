@@ -159,7 +159,7 @@ func TestLocalBackendAnswersABorrowedSource(t *testing.T) {
 		{"192.0.2.9", "10.1.0.2"}, {"192.0.2.9", "127.0.0.1"}, {"100.64.0.9", "127.0.0.1"}, {"2001:db8::9", "[fd01::2]"}, {"2001:db8::9", "[::1]"},
 	} {
 		source, backend := netip.AddrPortFrom(netip.MustParseAddr(c.source), 0), fmt.Sprintf("%s:%d", c.backend, 8000+i)
-		must(s.AddSourceAddr(source.Addr()))(t)
+		must(s.AddSourceAddr(source.Addr(), backend))(t)
 		dialer := net.Dialer{Control: transparent(source).Control, LocalAddr: net.TCPAddrFromAddrPort(source)}
 		_, server := pair(t, must(net.Listen("tcp", backend))(t), func() net.Conn { return dial(t, dialer, "tcp", backend) })
 		if seen := tcpAddrPort(server.RemoteAddr()).Addr(); seen != source.Addr() {

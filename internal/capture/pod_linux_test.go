@@ -104,7 +104,7 @@ func newWorld(t *testing.T) (w world) {
 	}))
 	configure(t, far, "10.1.0.1/24", "fd01::1/64", "198.51.100.7/32", "2001:db8::7/128")
 	check(t, far.LinkSetUp(must(far.LinkByName("lo"))(t)))
-	check(t, (&routing{handle: far}).addRoute(unix.RT_TABLE_LOCAL, netip.MustParsePrefix("198.18.0.0/16")))
+	check(t, localRoute(unix.RT_TABLE_LOCAL, netip.MustParsePrefix("198.18.0.0/16")).add(far))
 	configure(t, &netlink.Handle{}, "10.1.0.2/24", "10.1.0.3/24", "fd01::2/64")
 	for _, gateway := range []string{"10.1.0.1", "fd01::1"} {
 		check(t, netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(gateway)}))

@@ -3,214 +3,205 @@ package capture
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 )
 
 // The numbers stay clear of those of Istio (100, 133), Cilium (up to 2005) and Calico (1 to 250).
 const (
-	// divertTable takes everything for local. Diverted packets look there.
+	// divertTable takes every address for a local one. Packets that the firewall has marked look there.
 	divertTable    = 24960
 	divertPriority = 2496
-	// lastResortTable has a route for each captured address, since a socket that finds none fails before the
-	// firewall sees a packet. It comes after the main table.
+	// lastResortTable has a route for each captured address that the main table may lack, since a socket that finds
+	// no route fails before the firewall sees a packet.
 	lastResortTable    = 24961
 	lastResortPriority = 42496
-
-	// dumpAttempts is how often a listing is tried that the kernel interrupts because something changed.
-	dumpAttempts = 5
+	// poolPriority puts the pool's route before the main table, for a pod whose firewall lets only lo through.
+	poolPriority = 2497
+	// sourceTable has the source addresses of hosted flows. Only the backends' replies look there.
+	sourceTable    = 24962
+	sourcePriority = 2498
 )
 
-// routing is our routing rules and tables.
-type routing struct {
-	handle    *netlink.Handle
-	pool      netip.Prefix
-	loopbacks []netip.Addr // one for each family that the namespace has
-	source    netip.Addr   // of IPv4 flows on a route of last resort, which would else be their destination
+// routingEntry is a routing rule or a route of ours. Entries compare with ==.
+type routingEntry interface {
+	// add and remove succeed if there is nothing to do.
+	add(*netlink.Handle) error
+	remove(*netlink.Handle) error
 }
 
-func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+// routing is a set of entries.
+type routing map[routingEntry]bool
 
-func openRouting(pool netip.Prefix) (*routing, error) {
-	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, fmt.Errorf("open routing: %w", err)
-	}
-	r := &routing{handle: handle, pool: pool}
-	if err := r.readAddresses(); err != nil {
-		r.close()
-		return nil, err
-	}
-	return r, nil
+// routingRule sends the packets that match to a table. A field that is zero matches all.
+type routingRule struct {
+	family, priority, table int
+	iif                     string
+	mark, mask              uint32
+	from, to                netip.Prefix
+	sourcePort              uint16
 }
 
-func (r *routing) close() { r.handle.Close() }
-
-func dump[T any](list func() ([]T, error)) ([]T, error) {
-	for attempt := 1; ; attempt++ {
-		if all, err := list(); !errors.Is(err, netlink.ErrDumpInterrupted) || attempt == dumpAttempts {
-			return all, err
-		}
+func (r routingRule) netlink() *netlink.Rule {
+	rule := netlink.NewRule()
+	rule.Family, rule.Priority, rule.Table, rule.IifName = r.family, r.priority, r.table, r.iif
+	rule.Mark, rule.Mask, rule.Src, rule.Dst = r.mark, &r.mask, ipNet(r.from), ipNet(r.to)
+	if r.sourcePort != 0 {
+		rule.Sport = netlink.NewRulePortRange(r.sourcePort, r.sourcePort)
 	}
+	return rule
 }
 
-func (r *routing) readAddresses() error {
-	addrs, err := dump(func() ([]netlink.Addr, error) { return r.handle.AddrList(nil, netlink.FAMILY_ALL) })
-	if err != nil {
-		return fmt.Errorf("list addresses: %w", err)
+func (r routingRule) add(handle *netlink.Handle) error {
+	err := handle.RuleAdd(r.netlink())
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) {
+		return kernelLacks("policy routing (IP_MULTIPLE_TABLES, IPV6_MULTIPLE_TABLES)", err)
 	}
-	r.loopbacks, r.source = []netip.Addr{loopback4()}, loopback4()
-	for _, a := range slices.Backward(addrs) {
-		switch addr := prefixOf(a.IPNet).Addr(); {
-		case addr == netip.IPv6Loopback():
-			r.loopbacks = append(r.loopbacks, addr)
-		case addr.Is4() && addr.IsGlobalUnicast():
-			r.source = addr
-		}
-	}
-	return nil
+	return unless(unix.EEXIST, err, "add routing rule %d", r.priority)
 }
 
-// install leaves in place what an earlier run has added.
-func (r *routing) install() error {
-	for _, loopback := range r.loopbacks {
-		if err := r.addRoute(divertTable, netip.PrefixFrom(loopback, 0).Masked()); err != nil {
-			return err
-		}
-	}
-	if err := r.addRoute(lastResortTable, r.pool); err != nil {
-		return err
-	}
-	for _, rule := range r.rules() {
-		if err := r.handle.RuleAdd(rule); err != nil && !errors.Is(err, unix.EEXIST) {
-			return fmt.Errorf("add routing rule %d: %w", rule.Priority, err)
-		}
-	}
-	return r.clearSourceAddrs()
+func (r routingRule) remove(handle *netlink.Handle) error {
+	return unless(unix.ENOENT, handle.RuleDel(r.netlink()), "delete routing rule %d", r.priority)
 }
 
-func (r *routing) rules() (rules []*netlink.Rule) {
-	add := func(loopback netip.Addr, priority, table int, mark, mask uint32) {
-		rule := netlink.NewRule()
-		rule.Family, rule.Priority, rule.Table = familyOf(loopback), priority, table
-		rule.IifName, rule.Mark, rule.Mask = "lo", mark, &mask
-		rules = append(rules, rule)
-	}
-	for _, loopback := range r.loopbacks {
-		add(loopback, divertPriority, divertTable, diverted, diverted)
-		add(loopback, lastResortPriority, lastResortTable, 0, Mark)
-	}
-	return rules
+// routeEntry is a route in one of our tables. Ours are all local; others are there only to be removed.
+type routeEntry struct {
+	table, kind, metric int
+	to                  netip.Prefix
+	source              netip.Addr
 }
 
-// reach gives the literal addresses routes of last resort, in each family that has no default route.
-func (r *routing) reach(rules []route.Rule) error {
-	for _, loopback := range r.loopbacks {
-		routes, err := r.routes(loopback)
-		if err != nil {
-			return err
-		}
-		wanted := map[netip.Prefix]bool{}
-		if loopback.Is4() {
-			wanted[r.pool] = true
-		}
-		if !slices.ContainsFunc(routes, isDefault) {
-			for _, rule := range rules {
-				if rule.Prefix.Addr().Is4() == loopback.Is4() {
-					wanted[rule.Prefix.Masked()] = true
-				}
-			}
-		}
-		if err := r.setRoutes(lastResortTable, routes, wanted); err != nil {
-			return err
-		}
+func localRoute(table int, to netip.Prefix) routeEntry {
+	const ipv6DefaultMetric = 1024
+	route := routeEntry{table: table, kind: unix.RTN_LOCAL, to: to}
+	if to.Addr().Is6() {
+		route.metric = ipv6DefaultMetric
 	}
-	return nil
+	return route
 }
 
-func isDefault(route netlink.Route) bool {
-	return route.Table == unix.RT_TABLE_MAIN && route.Type == unix.RTN_UNICAST && prefixOf(route.Dst).Bits() <= 0
-}
-
-// routes lists every table of loopback's family.
-func (r *routing) routes(loopback netip.Addr) ([]netlink.Route, error) {
-	routes, err := dump(func() ([]netlink.Route, error) {
-		return r.handle.RouteListFiltered(familyOf(loopback), &netlink.Route{}, netlink.RT_FILTER_TABLE)
+func (r routeEntry) add(handle *netlink.Handle) error {
+	err := handle.RouteReplace(&netlink.Route{
+		Table: r.table, Type: r.kind, Priority: r.metric, Dst: ipNet(r.to), Src: r.source.AsSlice(),
+		Scope: netlink.SCOPE_HOST, LinkIndex: loopbackIndex,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("list routes: %w", err)
+		return fmt.Errorf("add route to %s: %w", r.to, err)
 	}
-	return routes, nil
+	return nil
 }
 
-// setRoutes takes table from what routes say of it to wanted, which it uses up.
-func (r *routing) setRoutes(table int, routes []netlink.Route, wanted map[netip.Prefix]bool) error {
-	for _, old := range routes {
-		switch prefix := prefixOf(old.Dst); {
-		case old.Table != table:
-		case wanted[prefix]:
-			delete(wanted, prefix)
-		default:
-			if err := r.handle.RouteDel(&old); err != nil && !errors.Is(err, unix.ESRCH) {
-				return fmt.Errorf("delete route to %s: %w", prefix, err)
-			}
+func (r routeEntry) remove(handle *netlink.Handle) error {
+	err := handle.RouteDel(&netlink.Route{Table: r.table, Type: r.kind, Priority: r.metric, Dst: ipNet(r.to), Scope: netlink.SCOPE_NOWHERE})
+	return unless(unix.ESRCH, err, "delete route to %s", r.to)
+}
+
+// unless wraps err, unless it is nil or harmless.
+func unless(harmless, err error, format string, args ...any) error {
+	if err == nil || errors.Is(err, harmless) {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), err)
+}
+
+func entryOf(route netlink.Route) routeEntry {
+	source, _ := netip.AddrFromSlice(route.Src)
+	return routeEntry{table: route.Table, kind: route.Type, metric: route.Priority, to: prefixOf(route.Dst), source: source.Unmap()}
+}
+
+// readRouting returns the routes of the given tables, and the rules that lead to them.
+func readRouting(handle *netlink.Handle, n namespace, tables ...int) (routing, error) {
+	rules, err := dump(func() ([]netlink.Rule, error) { return handle.RuleList(netlink.FAMILY_ALL) })
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, kernelLacks("policy routing (IP_MULTIPLE_TABLES)", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list routing rules: %w", err)
+	}
+	found := routing{}
+	for _, rule := range rules {
+		if !slices.Contains(tables, rule.Table) {
+			continue
+		}
+		entry := routingRule{
+			family: rule.Family, priority: rule.Priority, table: rule.Table, iif: rule.IifName,
+			mark: rule.Mark, from: prefixOf(rule.Src), to: prefixOf(rule.Dst),
+		}
+		if rule.Mask != nil {
+			entry.mask = *rule.Mask
+		}
+		if rule.Sport != nil {
+			entry.sourcePort = rule.Sport.Start
+		}
+		found[entry] = true
+	}
+	for _, route := range n.routes {
+		if slices.Contains(tables, route.Table) {
+			found[entryOf(route)] = true
 		}
 	}
-	for prefix := range wanted {
-		if err := r.addRoute(table, prefix); err != nil {
+	return found, nil
+}
+
+// eachNotIn adds or removes the entries of r that other lacks.
+func (r routing) eachNotIn(other routing, handle *netlink.Handle, change func(routingEntry, *netlink.Handle) error) error {
+	for entry := range r {
+		if other[entry] {
+			continue
+		}
+		if err := change(entry, handle); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *routing) addRoute(table int, prefix netip.Prefix) error {
-	local := netlink.Route{Table: table, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopbackIndex, Dst: ipNet(prefix)}
-	if table == lastResortTable && prefix.Addr().Is4() {
-		local.Src = r.source.AsSlice()
+// wantedRouting is all the routing that tproxy needs. unrouted are the literal addresses that have no other route.
+func (t *tproxy) wantedRouting(n namespace, unrouted []netip.Prefix) routing {
+	wanted := routing{}
+	for _, loopback := range t.loopbacks {
+		family := familyOf(loopback)
+		wanted[localRoute(divertTable, netip.PrefixFrom(loopback, 0).Masked())] = true
+		wanted[routingRule{family: family, priority: divertPriority, table: divertTable, iif: "lo", mark: diverted, mask: diverted}] = true
+		wanted[routingRule{family: family, priority: lastResortPriority, table: lastResortTable, iif: "lo", mask: Mark}] = true
 	}
-	if err := r.handle.RouteReplace(&local); err != nil {
-		return fmt.Errorf("add route to %s: %w", prefix, err)
+	source := n.source()
+	for _, prefix := range append([]netip.Prefix{t.config.Pool}, unrouted...) {
+		route := localRoute(lastResortTable, prefix)
+		if prefix.Addr().Is4() {
+			route.source = source
+		}
+		wanted[route] = true
 	}
-	return nil
+	if t.outputFiltered {
+		// A firewall is told the interface that a packet was first routed to, even after our rules have diverted it.
+		// Only the pool can be routed to lo from the start: a literal address may also be a hop's or a client's.
+		wanted[routingRule{family: netlink.FAMILY_V4, priority: poolPriority, table: lastResortTable, iif: "lo", mask: diverted, to: t.config.Pool}] = true
+	}
+	return wanted
 }
 
-func (r *routing) remove() (failure error) {
-	for _, rule := range r.rules() {
-		if err := r.handle.RuleDel(rule); err != nil && !errors.Is(err, unix.ENOENT) {
-			failure = errors.Join(failure, fmt.Errorf("delete routing rule %d: %w", rule.Priority, err))
+// unrouted returns the literal addresses of each family that has no default route.
+func (t *tproxy) unrouted(n namespace) (prefixes []netip.Prefix) {
+	if !t.applied { // those of an earlier run stay, as its literal addresses do
+		for _, route := range n.routes {
+			if route.Table == lastResortTable && prefixOf(route.Dst) != t.config.Pool {
+				prefixes = append(prefixes, prefixOf(route.Dst))
+			}
 		}
 	}
-	for _, loopback := range r.loopbacks {
-		routes, err := r.routes(loopback)
-		failure = errors.Join(failure, err, r.setRoutes(divertTable, routes, nil), r.setRoutes(lastResortTable, routes, nil))
+	for _, loopback := range t.loopbacks {
+		if n.hasDefaultRoute(familyOf(loopback)) {
+			continue
+		}
+		for _, rule := range t.rules {
+			if rule.Prefix.Addr().Is4() == loopback.Is4() {
+				prefixes = append(prefixes, rule.Prefix)
+			}
+		}
 	}
-	return failure
-}
-
-func familyOf(addr netip.Addr) int {
-	if addr.Is4() {
-		return netlink.FAMILY_V4
-	}
-	return netlink.FAMILY_V6
-}
-
-func ipNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
-}
-
-// prefixOf returns the zero prefix for nil.
-func prefixOf(network *net.IPNet) netip.Prefix {
-	if network == nil {
-		return netip.Prefix{}
-	}
-	addr, _ := netip.AddrFromSlice(network.IP)
-	bits, _ := network.Mask.Size()
-	return netip.PrefixFrom(addr.Unmap(), bits)
+	return outermost(prefixes)
 }

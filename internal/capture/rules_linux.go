@@ -2,18 +2,27 @@ package capture
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// The bits that the rules use. A packet's mark is diverted while it is on its way through lo to a socket of ours.
-// A flow's mark, in conntrack, says which of its directions is diverted.
+// The marks of packets. None of Istio's marks has 0x40 or 0x80, and without Mark they mean nothing to us.
 const (
-	diverted = Mark | 0x40 // none of Istio's marks has 0x40, and alone it means nothing to us
+	// diverted is on a packet that is on its way through lo to a socket of ours.
+	diverted = Mark | 0x40
+	// answering is on a datagram that we send to the application from the address that it wrote to.
+	answering = Mark | 0x80
+)
 
-	divertOriginal = diverted
-	divertReply    = Mark
+// The marks of flows, in conntrack, which say which direction is captured.
+const (
+	captureOriginal = diverted
+	captureReply    = Mark
 )
 
 // The chains that rules jump to.
@@ -22,12 +31,23 @@ const (
 	chainDivert   = "divert"
 	chainOwn      = "own"
 	chainDeliver  = "deliver"
-	chainLiterals = "literals" // Apply alone fills it, so it passes from one run to the next as it is
+	chainRefuse   = "refuse"
+	chainRedirect = "redirect"
+
+	// These lead to lists that change while the sidecar runs. A list passes from one run to the next as it is.
+	chainLocal      = "local"
+	chainLiterals   = "literals"
+	chainUnrouted   = "unrouted"
+	chainContainers = "containers"
 )
 
-// afterNAT puts the output chain behind a service mesh's redirect. A flow that the mesh takes is local by then, and
-// it is the proxy's own connection that gets captured.
-const afterNAT = -90
+const (
+	// afterNAT puts the output chain behind a service mesh's redirect. A flow that the mesh takes is local by then, and
+	// it is the proxy's own connection that gets captured.
+	afterNAT = -90
+	// beforeNAT lets us see a container's flow before its runtime's rules do.
+	beforeNAT = -101
+)
 
 type rule = []clause
 
@@ -39,22 +59,36 @@ type chain struct {
 func regular(name string, rules ...rule) chain { return chain{nftables.Chain{Name: name}, rules} }
 
 func hooked(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, rules ...rule) chain {
-	return chain{nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: &priority}, rules}
+	return chain{nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: &priority, Policy: new(nftables.ChainPolicyAccept)}, rules}
 }
 
-// fixedChains returns all but the literal addresses, each chain after those that it jumps to.
-func fixedChains(pool netip.Prefix, targets []tproxySocket) []chain {
+func isOurHook(name string) bool {
+	return slices.Contains([]string{"output", "postrouting", "prerouting", "input", chainContainers}, name)
+}
+
+// fixedChains returns the rules for the pod's own processes, each chain after those that it jumps to. canReject says
+// whether the kernel has NFT_REJECT_INET.
+func fixedChains(pool netip.Prefix, sockets []tproxySocket, canReject bool) []chain {
 	const filter = nftables.ChainTypeFilter
+	// Without reject, the sidecar takes the connection and resets it, and a connection of a sidecar that is gone
+	// waits for the next one to reset it.
+	refuseTCP := []rule{{protocolIs(service.TCP), markFlow(captureOriginal), jump(chainDivert)}}
+	resetOrphan := rule{marked(diverted), fromLoopback(), drop()}
+	if canReject {
+		refuseTCP = []rule{{resetTCP()}}
+		resetOrphan = rule{marked(diverted), fromLoopback(), resetTCP()}
+	}
 	return []chain{
 		regular(chainDivert, rule{changeMark(0, diverted), accept()}),
-		regular(chainCapture, rule{markFlow(divertOriginal), jump(chainDivert)}),
+		regular(chainCapture, rule{markFlow(captureOriginal)}),
+		regular(chainRefuse, append(refuseTCP, rule{drop()})...),
 		regular(chainOwn,
-			// We speak from another's address, to the application in a UDP flow that conntrack has forgotten.
-			// The answers must come back to us.
-			rule{stateIn(expr.CtStateBitNEW), toLoopback(), isAddedSourceAddr(), markFlow(divertReply)},
+			// If conntrack has forgotten a UDP flow, our answer starts a new one, in which the application's datagrams
+			// are the replies. They must still come to us.
+			rule{marked(answering), stateIn(expr.CtStateBitNEW), markFlow(captureReply)},
 			rule{accept()},
 		),
-		regular(chainDeliver, deliverRules(targets)...),
+		regular(chainDeliver, deliverRules(sockets)...),
 		hooked("output", nftables.ChainTypeRoute, nftables.ChainHookOutput, afterNAT, outputRules(pool)...),
 		// A socket bound to a device, or a lost routing rule, must not let a captured packet out.
 		hooked("postrouting", filter, nftables.ChainHookPostrouting, *nftables.ChainPriorityFilter,
@@ -62,8 +96,7 @@ func fixedChains(pool netip.Prefix, targets []tproxySocket) []chain {
 		hooked("prerouting", filter, nftables.ChainHookPrerouting, *nftables.ChainPriorityMangle,
 			rule{marked(diverted), fromLoopback(), jump(chainDeliver)}),
 		// Not in prerouting, where many kernels leak a route for each looped packet that they reject.
-		hooked("input", filter, nftables.ChainHookInput, *nftables.ChainPriorityMangle,
-			rule{marked(diverted), fromLoopback(), resetTCP()}),
+		hooked("input", filter, nftables.ChainHookInput, *nftables.ChainPriorityMangle, resetOrphan),
 	}
 }
 
@@ -71,33 +104,85 @@ func fixedChains(pool netip.Prefix, targets []tproxySocket) []chain {
 func outputRules(pool netip.Prefix) []rule {
 	return []rule{
 		{marked(Mark), jump(chainOwn)},
-		{directionIs(ctOriginal), flowMarked(divertOriginal), jump(chainDivert)},
-		{directionIs(ctReply), flowMarked(divertReply), jump(chainDivert)},
+		{directionIs(ctOriginal), flowMarked(captureOriginal), jump(chainDivert)},
+		{directionIs(ctReply), flowMarked(captureReply), jump(chainDivert)},
 		{directionIs(ctReply), accept()},
 		{destinationIn(pool), jump(chainCapture)},
+		{destinationIn(pool), jump(chainDivert)},
 		{stateIn(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED), accept()},
-		{midStream(), accept()}, // of a connection older than conntrack's knowledge
-		{destinationIn(netip.MustParsePrefix("fe80::/10")), accept()},
-
-		// The lookup is made as our own sockets', which do not see the routes of last resort: those are local too.
-		{changeMark(0, Mark)},
-		{destinationStays(), changeMark(Mark, 0), accept()},
-		{changeMark(Mark, 0)},
-
+		{midStream(), accept()}, // of a connection that is older than conntrack's knowledge
+		{jump(chainLocal)},
 		{jump(chainLiterals)},
-
+		{flowMarked(captureOriginal), jump(chainDivert)},
 		{translated(), accept()}, // this hook is still told the device of its first destination
-		// Not captured and not local, yet bound for lo: it has no route but one of ours, and fails as it would without.
-		{unmarked(), toLoopback(), resetTCP()},
-		{unmarked(), toLoopback(), drop()},
+		// A flow that is not captured, and has no route but one of ours, must fail as it would without that route.
+		{toLoopback(), jump(chainUnrouted)},
 	}
 }
 
 // deliverRules fail closed when the sockets are gone. A new connection is dropped, so that its retries reach the
 // next run. An old one keeps its mark, for the input chain to reset it.
-func deliverRules(targets []tproxySocket) (rules []rule) {
-	for _, to := range targets {
+func deliverRules(sockets []tproxySocket) (rules []rule) {
+	for _, to := range sockets {
 		rules = append(rules, rule{deliverTo(to), changeMark(diverted, 0), accept()})
 	}
 	return append(rules, rule{midStream(), accept()}, rule{drop()})
+}
+
+// containersHook is a NAT chain, so it sees only the first packet of each flow.
+func containersHook() chain {
+	return hooked(chainContainers, nftables.ChainTypeNAT, nftables.ChainHookPrerouting, beforeNAT)
+}
+
+func redirectChain(tcpPort, udpPort uint16) chain {
+	return regular(chainRedirect,
+		rule{markFlow(captureOriginal), redirectTo(service.TCP, tcpPort)},
+		rule{redirectTo(service.UDP, udpPort)},
+		rule{drop()},
+	)
+}
+
+// containerRules choose among the flows that arrive on devices. With br_netfilter they also see the flows from one
+// container to another, which are left alone.
+func containerRules(devices []device, pool netip.Prefix, takeDNS bool) []setRule {
+	var gateways, subnets []netip.Prefix
+	for _, d := range devices {
+		for _, prefix := range d.addrs {
+			gateways, subnets = append(gateways, only(prefix.Addr())), append(subnets, prefix)
+		}
+	}
+	var dnsToGateways, dnsToOthers []setRule
+	if takeDNS {
+		for _, protocol := range []service.Protocol{service.TCP, service.UDP} {
+			dnsToGateways = append(dnsToGateways, toAddresses(gateways, toPort(protocol, dnsPort), jump(chainRedirect))...)
+			dnsToOthers = append(dnsToOthers, plain(toPort(protocol, dnsPort), jump(chainRedirect)))
+		}
+	}
+	return slices.Concat(
+		[]setRule{notFromDevices(devices, accept())},
+		dnsToGateways,
+		toAddresses(subnets, accept()),
+		dnsToOthers,
+		[]setRule{
+			plain(destinationIn(pool), jump(chainRedirect)),
+			plain(jump(chainLocal)),
+			plain(jump(chainLiterals)),
+			plain(flowMarked(captureOriginal), jump(chainRedirect)),
+		},
+	)
+}
+
+func notFromDevices(devices []device, then clause) setRule {
+	var elements []nftables.SetElement
+	for _, d := range devices {
+		// The last byte of a padded name is always zero, so the interval from there to 1 holds that name alone.
+		var start, end [unix.IFNAMSIZ]byte
+		copy(start[:], d.name)
+		copy(end[:], d.name)
+		end[len(end)-1] = 1
+		elements = append(elements, nftables.SetElement{Key: start[:]}, nftables.SetElement{Key: end[:], IntervalEnd: true})
+	}
+	return setRule{elements, func(set *nftables.Set) rule {
+		return rule{{meta(expr.MetaKeyIIFNAME), &expr.Lookup{SourceRegister: scratch, SetName: set.Name, SetID: set.ID, Invert: true}}, then}
+	}}
 }

@@ -3,7 +3,9 @@ package capture
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"strconv"
 	"sync"
 	"time"
 
@@ -12,71 +14,180 @@ import (
 )
 
 const (
-	// loanProtocol tells our routes in the local table from everyone else's. No routing daemon uses this number.
-	loanProtocol = 249
-	// loanGrace keeps an address after its last flow, for the data that the kernel may still be delivering.
-	loanGrace = 10 * time.Minute
+	// maxBackends bounds the routing rules, which the kernel walks one by one.
+	maxBackends = 256
+	// sourceGrace keeps an entry after its last flow, for the data that the kernel may still be delivering.
+	sourceGrace = 10 * time.Minute
+	// legacySourceProtocol marks the routes that earlier releases put in the local table.
+	legacySourceProtocol = 249
 )
 
-// sourceAddrs are the foreign addresses that count as local here, so that replies to them reach our sockets.
+// sourceAddrs routes the replies of hosted backends to our sockets, when those have a foreign source address. Each
+// such address has a local route in sourceTable, and each backend has a rule that leads its packets there. For all
+// other traffic the address is as foreign as before, so it can still be a hop, or be intercepted.
 type sourceAddrs struct {
-	mu    sync.Mutex
-	users map[netip.Addr]int
+	mu               sync.Mutex
+	routes, backends leases
 }
 
-func loanRoute(addr netip.Addr) *netlink.Route {
-	return &netlink.Route{
-		Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Protocol: loanProtocol,
-		LinkIndex: loopbackIndex, Dst: ipNet(netip.PrefixFrom(addr, addr.BitLen())),
+// leases are routing entries, each with the flows that need it.
+type leases map[routingEntry]*lease
+
+type lease struct {
+	flows     int
+	idleSince time.Time
+	expiry    *time.Timer
+}
+
+func (s *sourceAddrs) add(source netip.Addr, backend string) (release func(), err error) {
+	if isLocal(source) {
+		return func() {}, nil
 	}
-}
+	rule, err := ruleForBackend(source, backend)
+	if err != nil {
+		return nil, err
+	}
+	route := localRoute(sourceTable, only(source))
 
-func (l *sourceAddrs) add(addr netip.Addr) (release func(), err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.users[addr] == 0 {
-		if routes, err := netlink.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{Mark: Mark}); err == nil && routes[0].Type == unix.RTN_LOCAL {
-			return func() {}, nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.routes == nil {
+		s.routes, s.backends = leases{}, leases{}
+	}
+	if !s.routes.makeRoom(route, MaxSourceAddrs) || !s.backends.makeRoom(rule, maxBackends) {
+		return nil, errTooManySources
+	}
+	// They are added for each flow, which also restores them where nothing else watches the kernel.
+	for _, entry := range []routingEntry{route, rule} {
+		if err := entry.add(&netlink.Handle{}); err != nil {
+			return nil, fmt.Errorf("%s is not local, and using it as a source needs NET_ADMIN: %w", source, err)
 		}
-		if err := netlink.RouteReplace(loanRoute(addr)); err != nil {
-			return nil, fmt.Errorf("%s is not local, and borrowing it needs NET_ADMIN: %w", addr, err)
+	}
+	releaseRoute, releaseRule := s.hold(s.routes, route), s.hold(s.backends, rule)
+	return func() { releaseRoute(); releaseRule() }, nil
+}
+
+func isLocal(addr netip.Addr) bool {
+	routes, err := netlink.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{Mark: Mark})
+	return err == nil && routes[0].Type == unix.RTN_LOCAL
+}
+
+// ruleForBackend matches what a backend sends, and nothing that the sidecar does. A remote backend is known by its
+// address, which covers its ARP requests too. A local one shares its address with the application, and a name may
+// stand for any address, so these are known by their port.
+func ruleForBackend(source netip.Addr, backend string) (routingRule, error) {
+	rule := routingRule{family: familyOf(source), priority: sourcePriority, table: sourceTable, mask: Mark}
+	remote, err := netip.ParseAddrPort(backend)
+	if err == nil && remote.Addr().Is4() == source.Is4() && !isLocal(remote.Addr()) {
+		rule.from = only(remote.Addr())
+		return rule, nil
+	}
+	_, portText, _ := net.SplitHostPort(backend)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || port == 0 {
+		return rule, fmt.Errorf("the backend %q has no port", backend)
+	}
+	rule.sourcePort = uint16(port)
+	return rule, nil
+}
+
+// makeRoom reports whether entry fits, if need be in place of the one that has been idle for longest.
+func (l leases) makeRoom(entry routingEntry, limit int) bool {
+	if l[entry] != nil || len(l) < limit {
+		return true
+	}
+	var oldest routingEntry
+	for candidate, lease := range l {
+		if lease.flows == 0 && (oldest == nil || lease.idleSince.Before(l[oldest].idleSince)) {
+			oldest = candidate
 		}
 	}
-	if l.users == nil {
-		l.users = map[netip.Addr]int{}
-	}
-	l.users[addr]++
-	return func() { time.AfterFunc(loanGrace, func() { l.giveBack(addr) }) }, nil
+	return oldest != nil && l.remove(oldest) == nil
 }
 
-func (l *sourceAddrs) giveBack(addr netip.Addr) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.users[addr] > 1 {
-		l.users[addr]--
-	} else if l.users[addr] == 1 {
-		delete(l.users, addr)
-		_ = netlink.RouteDel(loanRoute(addr)) // it fails if someone else has done it
+func (l leases) remove(entry routingEntry) error {
+	if l[entry].expiry != nil {
+		l[entry].expiry.Stop()
+	}
+	delete(l, entry)
+	return entry.remove(&netlink.Handle{})
+}
+
+// hold counts a flow that needs entry. The caller has the lock.
+func (s *sourceAddrs) hold(l leases, entry routingEntry) (release func()) {
+	if l[entry] == nil {
+		l[entry] = &lease{}
+	}
+	held := l[entry]
+	held.flows++
+	expire := func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if l[entry] == held && held.flows == 0 {
+			_ = l.remove(entry) // one that stays affects only a backend's replies, and the next start removes it
+		}
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		held.flows--
+		held.idleSince = time.Now()
+		if held.expiry == nil {
+			held.expiry = time.AfterFunc(sourceGrace, expire)
+		}
+		held.expiry.Reset(sourceGrace)
 	}
 }
 
-func (l *sourceAddrs) close() (err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for addr := range l.users {
-		err = errors.Join(err, netlink.RouteDel(loanRoute(addr)))
+// restore adds the entries that the kernel has lost, and reports whether there were any.
+func (s *sourceAddrs) restore(handle *netlink.Handle) (lost bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wanted := routing{}
+	for _, l := range []leases{s.routes, s.backends} {
+		for entry := range l {
+			wanted[entry] = true
+		}
 	}
-	clear(l.users)
-	return err
-}
-
-// clearSourceAddrs gives back what a run that crashed had borrowed.
-func (r *routing) clearSourceAddrs() error {
-	routes, err := dump(func() ([]netlink.Route, error) {
-		return r.handle.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_LOCAL, Protocol: loanProtocol}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
+	if len(wanted) == 0 {
+		return false, nil
+	}
+	n, err := readNamespace(handle) // under the lock, so that it is not older than an entry
+	if err != nil {
+		return false, err
+	}
+	found, err := readRouting(handle, n, sourceTable)
+	if err != nil {
+		return false, err
+	}
+	err = wanted.eachNotIn(found, handle, func(entry routingEntry, handle *netlink.Handle) error {
+		lost = true
+		return entry.add(handle)
 	})
-	for _, route := range routes {
-		err = errors.Join(err, r.handle.RouteDel(&route))
+	return lost, err
+}
+
+func (s *sourceAddrs) close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range []leases{s.backends, s.routes} {
+		for entry := range l {
+			err = errors.Join(err, l.remove(entry))
+		}
 	}
 	return err
+}
+
+// removeOldSourceAddrs removes what a run that crashed has left.
+func removeOldSourceAddrs(handle *netlink.Handle, n namespace) error {
+	old, err := readRouting(handle, n, sourceTable)
+	if err != nil {
+		return err
+	}
+	for _, route := range n.routes {
+		if route.Table == unix.RT_TABLE_LOCAL && route.Protocol == legacySourceProtocol {
+			old[entryOf(route)] = true
+		}
+	}
+	return old.eachNotIn(nil, handle, routingEntry.remove)
 }

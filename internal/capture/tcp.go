@@ -53,15 +53,15 @@ func (in *intake) serveTCP(listener *net.TCPListener, pinned service.Key, stream
 			if errors.Is(err, net.ErrClosed) {
 				return
 			} else if err != nil {
-				in.outlastAccept(listener, err)
+				in.recoverFromAccept(listener, err)
 				continue
 			}
-			go stream(conn, route.Arrival{
-				Protocol: service.TCP,
-				Src:      tcpAddrPort(conn.RemoteAddr()),
-				Dst:      tcpAddrPort(conn.LocalAddr()),
-				Pinned:   pinned,
-			})
+			arrival := route.Arrival{Protocol: service.TCP, Src: tcpAddrPort(conn.RemoteAddr()), Dst: tcpAddrPort(conn.LocalAddr()), Pinned: pinned}
+			if in.expected.isTest(arrival) {
+				conn.Close()
+				continue
+			}
+			go stream(conn, arrival)
 		}
 	})
 }
@@ -71,8 +71,8 @@ func tcpAddrPort(addr net.Addr) netip.AddrPort {
 	return unmapped(tcp.AddrPort())
 }
 
-// outlastAccept pauses unless it could refuse a connection: without a descriptor, accept fails even when none waits.
-func (in *intake) outlastAccept(listener *net.TCPListener, err error) {
+// recoverFromAccept pauses unless it could refuse a connection: without a descriptor, accept fails even when none waits.
+func (in *intake) recoverFromAccept(listener *net.TCPListener, err error) {
 	in.warn("cannot accept connections", err)
 	if fault.OutOfDescriptors(err) && in.spare.refuse(listener) {
 		in.handler.Limited(LimitDescriptors)
@@ -89,10 +89,10 @@ type spare struct {
 }
 
 func (s *spare) reserve() {
-	var err error
-	if s.fd, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_DGRAM, 0); err == nil {
-		syscall.CloseOnExec(s.fd)
-		s.held = true
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_DGRAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fd)
+		s.fd, s.held = fd, true
 	}
 }
 

@@ -8,35 +8,57 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
 
 const (
 	// lockName is an abstract socket: it belongs to the network namespace, as the rules do, and dies with its process.
 	lockName = "@ziti-sidecar/capture"
-	// proofTimeout is spent only on failure. It is long because a starting pod may be starved of CPU.
-	proofTimeout = 5 * time.Second
-	proofPort    = 9
+	// lockWait outlasts `doctor`, which holds the lock while it proves capture.
+	lockWait = proofAttempts*proofTimeout + time.Second
 )
 
-// tproxy captures the pool and literal addresses. Capture.mu guards it.
+// tproxy captures the pool and literal addresses with rules in the kernel, and keeps those rules as they should be.
 type tproxy struct {
-	config   Config
-	intake   *intake
-	firewall firewall
-	routing  *routing
-	sockets  []io.Closer
+	config      Config
+	intake      *intake
+	sourceAddrs *sourceAddrs
+	health      health
 
-	proofAddr netip.AddrPort
-	proved    chan struct{}
+	// These are set before the goroutines start.
+	handle        *netlink.Handle
+	loopbacks     []netip.Addr // one for each family that is captured
+	tproxySockets []tproxySocket
+	sockets       []io.Closer // the lock comes first
 
-	applied []route.Rule
-	inSync  bool // whether the kernel is known to have applied
+	// The readers of the kernel's announcements set and signal these, for keepInSync and keepProving.
+	tableDamaged, tableUnknown    atomic.Bool
+	syncDue, syncFailed, proofDue chan struct{}
+	stop                          context.CancelFunc
+	keepers                       sync.WaitGroup
+
+	mu         sync.Mutex // guards the rest, and handle's use
+	firewall   firewall
+	containers *containers // nil until there is an interface to capture
+	rules      []route.Rule
+	applied    bool // whether rules have been given; until then the literal addresses of an earlier run stay
+	canReject  bool
+	// outputFiltered is set while another firewall drops the packets that we divert to lo.
+	outputFiltered bool
+	written        written
+	routing        routing // as last written, or nil if that is not known
+	lost           string  // what someone else has changed, until it is restored
 }
 
 // tproxySocket is a socket that the rules deliver to.
@@ -45,144 +67,138 @@ type tproxySocket struct {
 	addr     netip.AddrPort
 }
 
-func openTproxy(config Config, in *intake) (backend, error) {
+func openTproxy(config Config, in *intake, sources *sourceAddrs) (backend, error) {
 	config.Pool = config.Pool.Masked()
 	if !config.Pool.Addr().Is4() {
 		return nil, fault.New(fault.BadConfig, "the pool %s is not an IPv4 range", config.Pool).WithCheck("--pool")
 	}
+	in.expected.proofAddr = proofAddr(config.Pool)
+	ctx, stop := context.WithCancel(context.Background())
 	t := &tproxy{
-		config:    config,
-		intake:    in,
-		proofAddr: netip.AddrPortFrom(config.Pool.Addr(), proofPort),
-		proved:    make(chan struct{}, 1),
+		config: config, intake: in, sourceAddrs: sources, health: health{log: in.log, onChange: config.OnChange}, canReject: true, stop: stop,
+		syncDue: make(chan struct{}, 1), syncFailed: make(chan struct{}, 1), proofDue: make(chan struct{}, 1),
 	}
 	inherited, err := t.claim()
 	if err != nil {
 		t.release()
-		return nil, err
+		return nil, unavailable(err)
 	}
-	if err := t.install(); err != nil {
+	if err := t.install(ctx); err != nil {
 		if !inherited || !config.Persist { // else what an earlier run left goes on failing closed
 			_ = t.remove() // what could not be installed cannot be removed either
 		}
 		t.release()
 		return nil, unavailable(err)
 	}
+	t.keepers.Go(func() { t.keepInSync(ctx) })
+	t.keepers.Go(func() { t.keepProving(ctx) })
 	return t, nil
 }
 
 // claim makes this process the owner of the rules, and reports whether an earlier run left some.
 func (t *tproxy) claim() (inherited bool, err error) {
-	if inherited, err = t.firewall.installed(); err != nil {
-		return false, unavailable(err)
+	if _, err := t.firewall.installed(); err != nil { // a lack of privilege is the first thing to report
+		return false, err
 	}
-	lock, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: lockName})
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return false, fault.New(fault.PortInUse, "another sidecar is capturing in this network namespace: %w", err).
-			WithCheck("stop it, or give one sidecar all the identities with --identity-dir")
-	} else if err != nil {
-		return false, unavailable(err)
+	lock, err := takeLock()
+	if err != nil {
+		return false, err
 	}
 	t.sockets = append(t.sockets, lock)
-	if t.routing, err = openRouting(t.config.Pool); err != nil {
-		return false, unavailable(err)
+	t.handle, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return false, fmt.Errorf("open routing: %w", err)
 	}
-	return inherited, nil
+	return t.firewall.installed()
 }
 
-func (t *tproxy) install() error {
-	var targets []tproxySocket
-	for _, loopback := range t.routing.loopbacks {
-		more, err := t.listen(loopback)
-		if err != nil {
+func takeLock() (io.Closer, error) {
+	for began := time.Now(); ; time.Sleep(errorPause) {
+		lock, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: lockName})
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			return lock, err
+		}
+		if time.Since(began) > lockWait {
+			return nil, fault.New(fault.PortInUse, "another sidecar is capturing in this network namespace: %w", err).
+				WithCheck("stop it, or give one sidecar all the identities with --identity-dir")
+		}
+	}
+}
+
+func (t *tproxy) install(ctx context.Context) error {
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"open sockets", t.openSockets},
+		{"watch the kernel", t.subscribe},
+		{"write rules", t.sync}, // nothing else can hold t.mu yet
+		{"test connection", func() error { return t.prove(ctx) }},
+	} {
+		began := time.Now()
+		if err := step.run(); err != nil {
 			return err
 		}
-		targets = append(targets, more...)
-	}
-	if err := t.routing.install(); err != nil {
-		return err
-	}
-	if err := t.firewall.install(t.config.Pool, targets); err != nil {
-		return err
-	}
-	if err := t.prove(); err != nil {
-		return fmt.Errorf("a test connection to %s did not come through: %w", t.proofAddr, err)
+		t.intake.log.Debug("capture set-up", "step", step.name, "duration", time.Since(began))
 	}
 	return nil
 }
 
-func (t *tproxy) listen(loopback netip.Addr) ([]tproxySocket, error) {
+func (t *tproxy) openSockets() error {
+	n, err := readNamespace(t.handle)
+	if err != nil {
+		return err
+	}
+	t.loopbacks = n.loopbacks()
+	for _, loopback := range t.loopbacks {
+		if err := t.listen(loopback); err != nil {
+			return err
+		}
+	}
+	return removeOldSourceAddrs(t.handle, n)
+}
+
+func (t *tproxy) listen(loopback netip.Addr) error {
 	anyPort := netip.AddrPortFrom(loopback, 0)
 	listener, err := listenTransparentTCP(anyPort)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	t.sockets = append(t.sockets, listener)
 	conn, err := listenTransparentUDP(anyPort)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	t.sockets = append(t.sockets, conn)
 
 	var unpinned service.Key
 	t.intake.serveTCP(listener, unpinned, t.stream)
 	t.intake.serveUDP(conn, unpinned, newTransparentUDP(t.intake))
-	return []tproxySocket{
-		{service.TCP, tcpAddrPort(listener.Addr())},
-		{service.UDP, unmapped(conn.LocalAddr().(*net.UDPAddr).AddrPort())},
-	}, nil
+	t.tproxySockets = append(t.tproxySockets, tproxySocket{service.TCP, tcpAddrPort(listener.Addr())}, tproxySocket{service.UDP, udpAddrPort(conn)})
+	return nil
 }
 
 func (t *tproxy) stream(conn *net.TCPConn, arrival route.Arrival) {
-	switch {
-	case arrival.Dst == t.proofAddr:
-		select {
-		case t.proved <- struct{}{}:
-		default:
-		}
+	if arrival.Dst.Addr().IsLoopback() { // made to the listener itself, and not captured
 		conn.Close()
-	case arrival.Dst.Addr().IsLoopback(): // made to the listener itself, and not captured
-		conn.Close()
-	default:
-		t.intake.handler.Stream(conn, arrival)
+		return
 	}
-}
-
-// prove connects as an application would.
-func (t *tproxy) prove() error {
-	ctx, cancel := context.WithTimeout(context.Background(), proofTimeout)
-	defer cancel()
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, t.proofAddr)
-	if err == nil {
-		defer conn.Close()
-	} else if !errors.Is(err, syscall.ECONNRESET) { // stream's reset may overtake the end of the dial
-		return err
-	}
-	select {
-	case <-t.proved:
-		return nil
-	case <-ctx.Done():
-		return errors.New("something else took it")
-	}
+	t.intake.handler.Stream(conn, arrival)
 }
 
 func (t *tproxy) apply(rules []route.Rule) error {
-	if t.inSync && slices.EqualFunc(rules, t.applied, sameRule) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.written.literals && t.routing != nil && slices.EqualFunc(rules, t.rules, sameRule) {
 		return nil
 	}
-	sets, err := compile(rules)
-	if err != nil {
+	if err := checkRules(rules); err != nil {
 		return err
 	}
-	t.inSync = false
-	changed, err := t.firewall.setLiterals(sets)
-	if err == nil && changed {
-		err = t.routing.reach(rules)
+	t.rules, t.applied, t.written.literals = slices.Clone(rules), true, false
+	if err := t.sync(); err != nil {
+		return unavailable(err)
 	}
-	if err != nil {
-		return fmt.Errorf("capture: %w", err)
-	}
-	t.applied, t.inSync = slices.Clone(rules), true
 	return nil
 }
 
@@ -190,7 +206,13 @@ func sameRule(a, b route.Rule) bool {
 	return a.Prefix == b.Prefix && a.Protocol == b.Protocol && a.Ports == b.Ports && slices.Equal(a.Sources, b.Sources)
 }
 
+func (t *tproxy) blocker() *status.Problem { return t.health.blocker() }
+
+func (t *tproxy) report() status.Capture { return t.health.report() }
+
 func (t *tproxy) close(keepRules bool) error {
+	t.stop()
+	t.keepers.Wait()
 	defer t.release()
 	if keepRules {
 		return nil
@@ -200,14 +222,30 @@ func (t *tproxy) close(keepRules bool) error {
 
 // remove takes the routes first: without the firewall, they would deliver to the machine's own listeners.
 func (t *tproxy) remove() error {
-	return errors.Join(t.routing.remove(), t.firewall.remove())
+	return errors.Join(t.removeRouting(), t.firewall.remove())
+}
+
+func (t *tproxy) removeRouting() error {
+	n, err := readNamespace(t.handle)
+	if err != nil {
+		return err
+	}
+	found, err := readRouting(t.handle, n, divertTable, lastResortTable)
+	if err != nil {
+		return err
+	}
+	return found.eachNotIn(nil, t.handle, routingEntry.remove)
 }
 
 // release closes the lock last.
 func (t *tproxy) release() {
+	t.stop()
 	t.firewall.close()
-	if t.routing != nil {
-		t.routing.close()
+	if t.containers != nil {
+		t.containers.close()
+	}
+	if t.handle != nil {
+		t.handle.Close()
 	}
 	for _, socket := range slices.Backward(t.sockets) {
 		socket.Close()

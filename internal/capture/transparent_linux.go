@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"context"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -22,7 +21,12 @@ func transparent(addr netip.AddrPort, options ...option) net.ListenConfig {
 	if addr.Addr().Is6() {
 		anyAddress = option{unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 1}
 	}
-	options = append(options, anyAddress, option{unix.SOL_SOCKET, unix.SO_MARK, int(Mark)})
+	return withOptions(append([]option{anyAddress, markedWith(Mark)}, options...)...)
+}
+
+func markedWith(mark uint32) option { return option{unix.SOL_SOCKET, unix.SO_MARK, int(mark)} }
+
+func withOptions(options ...option) net.ListenConfig {
 	return net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
 		return control(raw, func(fd int) error {
 			for _, o := range options {
@@ -46,26 +50,21 @@ func listenTransparentUDP(addr netip.AddrPort) (*net.UDPConn, error) {
 	if addr.Addr().Is6() {
 		originalDestination = option{unix.SOL_IPV6, unix.IPV6_RECVORIGDSTADDR, 1}
 	}
-	conn, err := bindTransparentUDP(addr, originalDestination, option{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1})
+	conn, err := listenUDP(addr, transparent(addr, originalDestination, option{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1}))
 	if err != nil {
 		return nil, err
 	}
 	// Forcing passes the kernel's cap, but is not allowed in a user namespace. A smaller buffer only drops sooner.
-	if raw, err := conn.SyscallConn(); err != nil || control(raw, func(fd int) error {
-		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, udpSocketBuffer)
-	}) != nil {
+	raw, err := conn.SyscallConn()
+	if err == nil {
+		err = control(raw, func(fd int) error {
+			return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, udpSocketBuffer)
+		})
+	}
+	if err != nil {
 		_ = conn.SetReadBuffer(udpSocketBuffer)
 	}
 	return conn, nil
-}
-
-func bindTransparentUDP(addr netip.AddrPort, options ...option) (*net.UDPConn, error) {
-	config := transparent(addr, options...)
-	conn, err := config.ListenPacket(context.Background(), "udp", addr.String())
-	if err != nil {
-		return nil, err
-	}
-	return conn.(*net.UDPConn), nil
 }
 
 // transparentUDP replies from sockets bound to the original destinations. They are never connected, so tproxy
@@ -87,13 +86,15 @@ func newTransparentUDP(in *intake) *transparentUDP {
 	return &transparentUDP{intake: in, senders: map[netip.AddrPort]*sender{}}
 }
 
-func (t *transparentUDP) destination(control []byte) (dst netip.AddrPort, ok bool) {
+func (t *transparentUDP) identify(from netip.AddrPort, control []byte) (flowKey, bool) {
+	var dst netip.AddrPort
 	for len(control) > 0 {
 		header, data, rest, err := unix.ParseOneSocketControlMessage(control)
 		if err != nil {
 			break
 		}
-		switch control = rest; {
+		control = rest
+		switch {
 		case header.Level == unix.SOL_IP && header.Type == unix.IP_ORIGDSTADDR && len(data) >= unix.SizeofSockaddrInet4:
 			dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte(data[4:])), binary.BigEndian.Uint16(data[2:]))
 		case header.Level == unix.SOL_IPV6 && header.Type == unix.IPV6_ORIGDSTADDR && len(data) >= unix.SizeofSockaddrInet6:
@@ -102,7 +103,7 @@ func (t *transparentUDP) destination(control []byte) (dst netip.AddrPort, ok boo
 			t.countDrops(binary.NativeEndian.Uint32(data))
 		}
 	}
-	return dst, dst.IsValid() && !dst.Addr().IsLoopback() // else it was sent to the socket itself, and not captured
+	return flowKey{src: from, dst: dst}, dst.IsValid() && !dst.Addr().IsLoopback() // else it was sent to the socket itself, and not captured
 }
 
 // countDrops takes the kernel's running total, which wraps, and which two CPUs may report out of order.
@@ -112,13 +113,14 @@ func (t *transparentUDP) countDrops(total uint32) {
 	}
 }
 
-func (t *transparentUDP) replyFrom(dst netip.AddrPort) (replyPath, error) {
+func (t *transparentUDP) replyFrom(key flowKey) (replyPath, error) {
+	dst := key.dst
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.senders[dst]
 	if s == nil {
 		// Reuse lets an application that asks for it too have the same port on its wildcard address.
-		conn, err := bindTransparentUDP(dst, option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1})
+		conn, err := listenUDP(dst, transparent(dst, markedWith(answering), option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}))
 		if err != nil {
 			err = fmt.Errorf("reply from %s: %w", dst, err)
 			t.intake.warn("cannot return datagrams to the application", err)
@@ -134,7 +136,8 @@ func (t *transparentUDP) replyFrom(dst netip.AddrPort) (replyPath, error) {
 func (t *transparentUDP) release(dst netip.AddrPort, s *sender) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s.users--; s.users == 0 {
+	s.users--
+	if s.users == 0 {
 		delete(t.senders, dst)
 		s.conn.Close()
 	}

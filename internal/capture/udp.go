@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"net"
@@ -21,9 +22,9 @@ const udpSocketBuffer = 4 << 20
 
 // addressing is how a kind of UDP socket learns where a datagram was sent, and replies from there.
 type addressing interface {
-	// destination reads a datagram's control messages. It is false for a datagram to ignore.
-	destination(control []byte) (netip.AddrPort, bool)
-	replyFrom(dst netip.AddrPort) (replyPath, error)
+	// identify reads a datagram's control messages. It is false for a datagram to ignore.
+	identify(from netip.AddrPort, control []byte) (flowKey, bool)
+	replyFrom(flowKey) (replyPath, error)
 }
 
 // replyPath is a socket, lent until release, with the control messages to send with.
@@ -33,7 +34,11 @@ type replyPath struct {
 	release func()
 }
 
-type flowKey struct{ src, dst netip.AddrPort }
+type flowKey struct {
+	src, dst netip.AddrPort
+	// local is the address at which an ordinary socket got the flow. After a redirect it is not dst's.
+	local netip.Addr
+}
 
 // udpSocket sorts a socket's datagrams into flows. All of a flow's datagrams pass through this one socket and its
 // one reader, so none can overtake another.
@@ -54,28 +59,51 @@ type receiveBuffer struct {
 
 var receiveBuffers = sync.Pool{New: func() any { return new(receiveBuffer) }}
 
-// serveUDP reads conn until it is closed, and then ends its flows.
+func listenUDP(addr netip.AddrPort, config net.ListenConfig) (*net.UDPConn, error) {
+	conn, err := config.ListenPacket(context.Background(), "udp", addr.String())
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UDPConn), nil
+}
+
+func udpAddrPort(conn *net.UDPConn) netip.AddrPort {
+	return unmapped(conn.LocalAddr().(*net.UDPAddr).AddrPort())
+}
+
+// serveUDP gives the flows of conn to the handler.
 func (in *intake) serveUDP(conn *net.UDPConn, pinned service.Key, addressing addressing) {
-	s := &udpSocket{intake: in, addressing: addressing, pinned: pinned, flows: map[flowKey]*udpFlow{}}
-	in.loops.Go(func() {
+	s := in.newUDPSocket(pinned, addressing)
+	s.serve(conn, s.deliver)
+}
+
+func (in *intake) newUDPSocket(pinned service.Key, addressing addressing) *udpSocket {
+	return &udpSocket{intake: in, addressing: addressing, pinned: pinned, flows: map[flowKey]*udpFlow{}}
+}
+
+// serve passes each datagram of conn to deliver until conn is closed, and then ends the flows.
+func (s *udpSocket) serve(conn *net.UDPConn, deliver func(flowKey, []byte)) {
+	s.loops.Go(func() {
 		defer s.closeFlows()
+		receive := func(fd uintptr) bool { return s.receive(fd, deliver) }
 		raw, err := conn.SyscallConn()
 		// One datagram a turn: closing the socket waits for the turn to end.
-		for receive := s.receive; err == nil; {
+		for err == nil {
 			err = raw.Read(receive)
 		}
 	})
 }
 
 // receive handles one datagram, and is false if none waits.
-func (s *udpSocket) receive(fd uintptr) bool {
+func (s *udpSocket) receive(fd uintptr, deliver func(flowKey, []byte)) bool {
 	buffer := receiveBuffers.Get().(*receiveBuffer)
 	defer receiveBuffers.Put(buffer)
 	n, controlSize, _, from, err := syscall.Recvmsg(int(fd), buffer.data[:], buffer.control[:], 0)
 	switch {
 	case err == nil:
-		if dst, ok := s.addressing.destination(buffer.control[:controlSize]); ok {
-			s.deliver(flowKey{sockaddrPort(from), dst}, buffer.data[:n])
+		key, ok := s.addressing.identify(sockaddrPort(from), buffer.control[:controlSize])
+		if ok && !s.expected.isTest(s.arrival(key)) {
+			deliver(key, buffer.data[:n])
 		}
 	case errors.Is(err, syscall.EAGAIN):
 		return false
@@ -84,6 +112,10 @@ func (s *udpSocket) receive(fd uintptr) bool {
 		time.Sleep(errorPause)
 	}
 	return true
+}
+
+func (s *udpSocket) arrival(key flowKey) route.Arrival {
+	return route.Arrival{Protocol: service.UDP, Src: key.src, Dst: key.dst, Pinned: s.pinned}
 }
 
 func sockaddrPort(from syscall.Sockaddr) netip.AddrPort {
@@ -116,7 +148,7 @@ func (s *udpSocket) deliver(key flowKey, datagram []byte) {
 			s.handler.Limited(LimitUDPQueue)
 		}
 		if first {
-			go s.handler.Datagrams(flow, route.Arrival{Protocol: service.UDP, Src: key.src, Dst: key.dst, Pinned: s.pinned})
+			go s.handler.Datagrams(flow, s.arrival(key))
 		}
 		return
 	}

@@ -111,7 +111,7 @@ func (f *udpFlow) replyPath() (path replyPath, err error) {
 		return replyPath{}, net.ErrClosed
 	}
 	if f.reply.conn == nil {
-		f.reply, err = f.socket.addressing.replyFrom(f.key.dst)
+		f.reply, err = f.socket.addressing.replyFrom(f.key)
 	}
 	return f.reply, err
 }
@@ -127,4 +127,11 @@ func (f *udpFlow) Close() error {
 	f.queue, f.bytes, f.reply, f.closed = nil, 0, replyPath{}, true
 	f.changed.Broadcast()
 	return nil
+}
+
+// Buffered is the memory that the queued datagrams take. The relay counts it against the memory budget.
+func (f *udpFlow) Buffered() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return int(f.bytes)
 }

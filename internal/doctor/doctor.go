@@ -1,4 +1,4 @@
-// Package doctor probes every hop between an application and its services, in one pass. It changes nothing: it
+// Package doctor probes every hop between an application and its services, in one pass. It leaves nothing changed: it
 // spends no token, hosts no service and writes no file.
 package doctor
 
@@ -12,6 +12,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
@@ -26,8 +27,9 @@ type Config struct {
 	Enrollment     *enroll.Options
 	CredentialsErr error
 
-	Mode tunnel.Mode
-	Pool netip.Prefix
+	Mode        tunnel.Mode
+	Pool        netip.Prefix
+	CaptureFrom capture.Interfaces
 	// DNS is where the sidecar serves it, or zero.
 	DNS        netip.AddrPort
 	ResolvConf string
@@ -41,10 +43,14 @@ type Config struct {
 	RuntimeVia    underlay.Via
 	Targets       []route.Target
 	Log           *slog.Logger
+
+	// running is the answer of the sidecar that is running, or nil. Run sets it.
+	running *healthz.CheckResult
 }
 
 // Run makes all checks side by side, and reports them in the order in which they depend on each other.
 func Run(ctx context.Context, config Config) Report {
+	config.running = config.askSidecar(ctx)
 	checks := slices.Concat(together(
 		config.credentials,
 		func() []Result { return config.pod(ctx) },

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
@@ -65,7 +66,7 @@ func (c Config) enrolled(ctx context.Context) []Result {
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	running.Go(func() { t.Run(ctx, tunnel.NullCapture{}) })
+	running.Go(func() { t.Run(ctx, portTester{held: c.running != nil}) })
 
 	report := firstAttempts(ctx, t)
 	var results []Result
@@ -89,6 +90,9 @@ func (c Config) enrolled(ctx context.Context) []Result {
 	for _, target := range c.Targets {
 		probes = append(probes, func() Result {
 			name, err := t.Probe(ctx, target)
+			if err == nil {
+				err = c.throughSidecar(ctx, target)
+			}
 			if err != nil {
 				err = fmt.Errorf("%s: %w", target, err)
 			}
@@ -156,6 +160,11 @@ func services(report status.Report) []Result {
 	for _, svc := range report.Services {
 		for _, problem := range svc.Problems {
 			results = append(results, result(Warn, check, "%s: %s", svc.Name, problem))
+		}
+	}
+	for _, blocker := range report.Blockers {
+		if blocker.Reason == fault.PortInUse {
+			results = append(results, failed(Fail, check, &blocker.Error))
 		}
 	}
 	for _, conflict := range report.Conflicts {

@@ -7,19 +7,13 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
-	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
-const (
-	// expiresSoon is when a certificate that has not been renewed deserves a warning.
-	expiresSoon = 7 * 24 * time.Hour
-	// localTimeout bounds the question to a sidecar on loopback.
-	localTimeout = 2 * time.Second
-)
+// expiresSoon is when a certificate that has not been renewed deserves a warning.
+const expiresSoon = 7 * 24 * time.Hour
 
 func (c Config) credentials() (results []Result) {
 	switch {
@@ -44,46 +38,18 @@ func (c Config) credentials() (results []Result) {
 
 // pod checks what the sidecar needs of its container and network namespace.
 func (c Config) pod(ctx context.Context) []Result {
-	running := false
-	if c.Sidecar != nil {
-		ctx, cancel := context.WithTimeout(ctx, localTimeout)
-		defer cancel()
-		checked := c.Sidecar.Check(ctx, nil)
-		running = checked.Fault == nil || checked.Fault.Reason != fault.SidecarAbsent
+	privileges := c.privileges()
+	results := []Result{privileges}
+	if c.running != nil {
+		results = append(results, c.runningCapture(ctx)...)
+	} else {
+		results = append(results, c.idleCapture(privileges.Outcome == OK)...)
 	}
-	results := []Result{c.privileges(running), c.capture(running), judged("pool", c.CheckPool(), "%s holds none of the pod's or the cluster's known addresses", c.Pool)}
+	results = append(results, judged("pool", c.CheckPool(), "%s holds none of the pod's or the cluster's known addresses", c.Pool))
 	if c.DNS.IsValid() {
 		results = append(results, Resolver(c.ResolvConf, c.DNS))
 	}
 	return results
-}
-
-func (c Config) privileges(running bool) Result {
-	if c.Mode != tunnel.Transparent {
-		return result(OK, "privileges", "--capture=listen needs none")
-	}
-	err := capture.CheckPrivileges()
-	if err != nil && running {
-		return result(OK, "privileges", "not this container's concern: a sidecar is running")
-	}
-	return judged("privileges", err, "enough for tproxy")
-}
-
-func (c Config) capture(running bool) Result {
-	installed, err := capture.Installed()
-	switch {
-	case running && err == nil && !installed && c.Mode == tunnel.Transparent:
-		return result(Warn, "capture", "a sidecar is running, but the kernel has no rules of it: it uses --capture=listen, or something removed them")
-	case running:
-		return result(OK, "capture", "a sidecar is running, and holds its ports")
-	}
-	if err := c.CheckPorts(); err != nil {
-		return failed(Fail, "capture", err)
-	}
-	if installed {
-		return result(Warn, "capture", "no sidecar is running, and the rules of an earlier one drop intercepted traffic until the next starts")
-	}
-	return result(OK, "capture", "no sidecar is running, and its ports are free")
 }
 
 // Resolver checks that the applications that read the resolv.conf at path will ask the DNS server at ours.

@@ -48,6 +48,7 @@ func (r reported) Collect(out chan<- prometheus.Metric) {
 	all.add("build_info", "Always 1.", "version")(1, r.version)
 	all.add("ready", "1 when the first request will work.")(bit(report.Ready))
 	all.add("services", "Services that the identities may dial or host.")(float64(len(report.Services)))
+	all.add("capture_repairs_total", "Times that the rules in the kernel were restored after something else had changed them.")(float64(report.Capture.Repairs))
 	blocked := all.add("blockers", "Causes of not being ready.", "reason")
 	for _, blocker := range report.Blockers {
 		blocked(1, string(blocker.Reason))

@@ -2,6 +2,7 @@
 package status
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
@@ -33,6 +34,7 @@ type Report struct {
 	Blockers []Problem `json:"blockers"`
 	Degraded []Problem `json:"degraded"`
 
+	Capture  Capture   `json:"capture"`
 	Networks []Network `json:"networks"`
 	Services []Service `json:"services"`
 	// Unmatched counts the connections that no service claimed.
@@ -40,6 +42,23 @@ type Report struct {
 	Conflicts []string `json:"conflicts,omitempty"`
 	// Connections is filled in only on request.
 	Connections []Connection `json:"connections,omitempty"`
+}
+
+// Capture is what the kernel hands to the sidecar, besides the traffic of the pod's own processes.
+type Capture struct {
+	// Interfaces are those whose forwarded traffic is captured.
+	Interfaces []string `json:"interfaces,omitempty"`
+	// Warnings name traffic that is not captured, though an operator might expect it to be.
+	Warnings []string `json:"warnings,omitempty"`
+	// Repairs counts how often the rules were restored after something else had changed them.
+	Repairs uint64 `json:"repairs"`
+}
+
+// Path is how an application reaches a target: it resolves Name, unless that is empty, and connects to Dst.
+type Path struct {
+	Name string         `json:"name,omitempty"`
+	Dst  netip.AddrPort `json:"dst"`
+	UDP  bool           `json:"udp,omitempty"`
 }
 
 // Network is one identity and its path to the overlay.

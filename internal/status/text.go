@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -32,6 +33,9 @@ func (r Report) WriteText(out io.Writer, now time.Time) error {
 	for _, n := range r.Networks {
 		n.rows(row, now)
 	}
+	if len(r.Capture.Interfaces) > 0 {
+		row("captured", strings.Join(r.Capture.Interfaces, ", "))
+	}
 	row()
 	row("SERVICE", "ADDRESS", "OPEN", "DIALS", "FAILED", "SENT", "RECEIVED", "LAST ERROR")
 	for _, s := range r.Services {
@@ -42,8 +46,8 @@ func (r Report) WriteText(out io.Writer, now time.Time) error {
 			row(fmt.Sprintf("warning: service %s: %s", s.Name, problem))
 		}
 	}
-	for _, conflict := range r.Conflicts {
-		row("warning: " + conflict)
+	for _, warning := range slices.Concat(r.Conflicts, r.Capture.Warnings) {
+		row("warning: " + warning)
 	}
 	if len(r.Connections) > 0 {
 		row()

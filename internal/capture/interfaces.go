@@ -1,0 +1,82 @@
+package capture
+
+import (
+	"fmt"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Interfaces selects the interfaces whose forwarded traffic is captured. The zero value selects none.
+type Interfaces struct {
+	// ContainerBridges selects the bridges that Docker and Podman make.
+	ContainerBridges bool
+	// Names are interface names, or patterns as path.Match reads them.
+	Names []string
+	// AllowUplink lets an exact name select an interface that has a default route, as a gateway for a LAN needs.
+	// Otherwise such an interface is never captured, because the neighbours behind it would act as our identity.
+	AllowUplink bool
+}
+
+// device is a network interface.
+type device struct {
+	name           string
+	bridge, uplink bool
+	// addrs are its own addresses, each with the length of its subnet.
+	addrs []netip.Prefix
+}
+
+// choose returns the devices to capture, and a warning for each that an operator might wrongly believe captured.
+func (i Interfaces) choose(devices []device) (chosen []device, warnings []string) {
+	for _, d := range devices {
+		exact := slices.Contains(i.Names, d.name)
+		selected := exact || i.matches(d)
+		switch {
+		case selected && d.uplink && (!exact || !i.AllowUplink):
+			warnings = append(warnings, fmt.Sprintf("%s is not captured: it has the default route, so neighbours could use this identity", d.name))
+		case selected:
+			chosen = append(chosen, d)
+		case d.bridge && !d.uplink:
+			warnings = append(warnings, fmt.Sprintf("bridge %s is not captured, so containers behind it go around the overlay; add it to --capture-from", d.name))
+		}
+	}
+	return chosen, warnings
+}
+
+func (i Interfaces) matches(d device) bool {
+	return i.ContainerBridges && d.bridge && isContainerBridge(d.name) || slices.ContainsFunc(i.Names, func(pattern string) bool {
+		matched, _ := path.Match(pattern, d.name) // a bad pattern matches nothing
+		return matched
+	})
+}
+
+// isContainerBridge knows docker0, Docker's br- with the first 12 hex digits of a network's id, and podman0, podman1 and so on.
+func isContainerBridge(name string) bool {
+	const idLength = 12
+	id, docker := strings.CutPrefix(name, "br-")
+	number, podman := strings.CutPrefix(name, "podman")
+	return name == "docker0" ||
+		docker && len(id) == idLength && strings.Trim(id, "0123456789abcdef") == "" ||
+		podman && number != "" && strings.Trim(number, "0123456789") == ""
+}
+
+// Survey returns the interfaces that a Capture with this configuration would capture now, and warnings about those
+// that it would not. It needs no privilege.
+func Survey(config Config) (captured, warnings []string) {
+	chosen, warnings := config.From.choose(listDevices())
+	if config.Transparent {
+		return namesOf(chosen), warnings
+	}
+	for _, d := range chosen {
+		warnings = append(warnings, fmt.Sprintf("%s is not captured, so containers behind it go around the overlay; that needs --capture=tproxy", d.name))
+	}
+	return nil, warnings
+}
+
+func namesOf(devices []device) (names []string) {
+	for _, d := range devices {
+		names = append(names, d.name)
+	}
+	return names
+}

@@ -1,0 +1,131 @@
+package doctor
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/healthz"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
+	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
+)
+
+// localTimeout bounds a question to a sidecar on loopback.
+const localTimeout = 2 * time.Second
+
+// askSidecar returns the answer of the sidecar that is running, or nil if none is.
+func (c Config) askSidecar(ctx context.Context) *healthz.CheckResult {
+	if c.Sidecar == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, localTimeout)
+	defer cancel()
+	checked := c.Sidecar.Check(ctx, nil)
+	if checked.Fault != nil && checked.Fault.Reason == fault.SidecarAbsent {
+		return nil
+	}
+	return &checked
+}
+
+func (c Config) privileges() Result {
+	if !c.Mode.InstallsRules() {
+		return result(OK, "privileges", "--capture=%s needs none", c.Mode)
+	}
+	err := capture.CheckPrivileges()
+	if err != nil && c.running != nil {
+		return result(OK, "privileges", "not this container's concern: a sidecar is running")
+	}
+	return judged("privileges", err, "enough for tproxy")
+}
+
+// runningCapture tests the capture of the sidecar that is running.
+func (c Config) runningCapture(ctx context.Context) []Result {
+	if c.running.Final {
+		return []Result{failed(Fail, "capture", c.running.Fault)}
+	}
+	asking, cancel := context.WithTimeout(ctx, localTimeout)
+	defer cancel()
+	report, err := c.Sidecar.Status(asking, false)
+	if err != nil {
+		return []Result{failed(Fail, "capture", err)}
+	}
+	for _, blocker := range report.Blockers {
+		switch blocker.Reason {
+		case fault.CaptureBlocked, fault.CaptureLost, fault.KernelUnsupported, fault.NoNetAdmin, fault.PortInUse:
+			return withWarnings(failed(Fail, "capture", &blocker.Error), report.Capture.Warnings)
+		}
+	}
+	detail := "a sidecar is running, and holds its ports"
+	if c.running.Path != nil {
+		detail = "a sidecar is running, and a test connection reached it"
+	}
+	err = ApplicationPath(ctx, *c.Sidecar, *c.running)
+	return withWarnings(judged("capture", err, "%s%s", detail, from(report.Capture.Interfaces)), report.Capture.Warnings)
+}
+
+// idleCapture tests what a sidecar would need if it started now.
+func (c Config) idleCapture(privileged bool) []Result {
+	if err := c.CheckPorts(); err != nil {
+		return []Result{failed(Fail, "capture", err)}
+	}
+	var interfaces, warnings []string
+	if c.Mode.Intercepts() {
+		interfaces, warnings = capture.Survey(capture.Config{Transparent: c.Mode.InstallsRules(), From: c.CaptureFrom})
+	}
+	const idle = "no sidecar is running, and its ports are free"
+	installed, _ := capture.Installed() // without the privilege to look, there is nothing to tell
+	switch {
+	case installed:
+		return withWarnings(result(Warn, "capture",
+			"no sidecar is running, and the rules of an earlier one drop intercepted traffic until the next starts"), warnings)
+	case !c.Mode.InstallsRules():
+		return withWarnings(result(OK, "capture", idle), warnings)
+	case !privileged:
+		return []Result{result(Skip, "capture", idle+"; a test of capture needs the privileges")}
+	}
+	err := capture.Prove(capture.Config{Pool: c.Pool, From: c.CaptureFrom, Log: c.Log})
+	return withWarnings(judged("capture", err, idle+"; a test connection was captured%s", from(interfaces)), warnings)
+}
+
+func from(interfaces []string) string {
+	if len(interfaces) == 0 {
+		return ""
+	}
+	return "; also captured: " + strings.Join(interfaces, ", ")
+}
+
+func withWarnings(first Result, warnings []string) []Result {
+	results := []Result{first}
+	for _, warning := range warnings {
+		results = append(results, result(Warn, "capture", "%s", warning))
+	}
+	return results
+}
+
+// throughSidecar takes the application's path to target, if a sidecar is running.
+func (c Config) throughSidecar(ctx context.Context, target route.Target) error {
+	if c.running == nil {
+		return nil
+	}
+	checked := c.Sidecar.Check(ctx, &target)
+	if checked.Fault != nil {
+		return checked.Fault
+	}
+	return ApplicationPath(ctx, *c.Sidecar, checked)
+}
+
+// portTester captures nothing, but tells which listeners could not be opened.
+type portTester struct {
+	tunnel.NullCapture
+	// held is set while a sidecar is running, which then has the ports itself.
+	held bool
+}
+
+func (p portTester) Apply(plan route.Plan) (map[route.Listener]error, error) {
+	if p.held {
+		return nil, nil
+	}
+	return capture.TryListeners(plan.Listeners), nil
+}
