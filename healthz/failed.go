@@ -25,7 +25,7 @@ func ServeFailure(ctx context.Context, listener net.Listener, version string, fa
 	})
 	mux.Handle("GET "+statusRoute, loopbackOnly(func(w http.ResponseWriter, _ *http.Request) { reply(w, report) }))
 	mux.Handle("POST "+checkRoute, loopbackOnly(func(w http.ResponseWriter, _ *http.Request) {
-		reply(w, CheckResult{Fault: failure})
+		reply(w, CheckResult{Fault: failure, Final: true})
 	}))
 	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
