@@ -10,13 +10,15 @@ ARG TARGETARCH
 ARG VERSION=dev
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w -X main.version=$VERSION" \
       -o /out/usr/local/bin/ziti-sidecar ./cmd/ziti-sidecar
+RUN mkdir -p /out/usr/share/doc/ziti-sidecar \
+ && GOOS=linux GOARCH=$TARGETARCH sh .ci/licenses.sh > /out/usr/share/doc/ziti-sidecar/THIRD_PARTY_LICENSES.txt
 # The links are the paths by which pod specs call the openziti/ziti-tunnel image.
 RUN ln -s ziti-sidecar /out/usr/local/bin/ziti \
  && ln -s usr/local/bin/ziti-sidecar /out/entrypoint.sh \
  && mkdir -p /out/netfoundry /out/etc/ssl/certs \
  && cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/
 
-# The user is root, which tproxy needs. With --capture=listen any user will do.
+# The user is root, which tproxy needs. With --capture=listen or none, any user will do.
 FROM scratch
 ARG VERSION=dev
 ARG REVISION=""

@@ -6,6 +6,10 @@ RACE    ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 DURATION ?= 20m
 SEED     ?= 1
 ROUNDS   ?= 5
+# The groups of figures that `make bench` measures, such as fleet,proxy. Empty means all.
+FIGURES  ?=
+# For `make dist`.
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
@@ -27,16 +31,20 @@ soak: build
 	E2E_SIDECAR='$(CURDIR)/bin/ziti-sidecar' go test ./e2e/soak -run '^TestSoak$$' -count=1 -v -timeout 0 -soak.duration=$(DURATION) -soak.seed=$(SEED)
 
 bench: build
-	go test -run '^$$' -bench . -benchmem ./internal/relay ./internal/route ./internal/overlay/link ./dnsproxy
-	E2E_SIDECAR='$(CURDIR)/bin/ziti-sidecar' go test ./e2e/bench -count=1 -v -timeout 0 -bench.rounds=$(ROUNDS)
+	$(if $(FIGURES),,go test -run '^$$' -bench . -benchmem ./internal/relay ./internal/route ./internal/overlay/link ./dnsproxy)
+	E2E_SIDECAR='$(CURDIR)/bin/ziti-sidecar' go test ./e2e/bench -count=1 -v -timeout 0 -bench.rounds=$(ROUNDS) -bench.figures=$(FIGURES)
 
 install: build
 	mkdir -p '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/ziti-sidecar '$(DESTDIR)$(PREFIX)/bin/'
 
+# Each platform links its own set of modules, and so gets its own licence texts.
 dist:
-	GOOS=linux GOARCH=amd64 $(BUILD) -o dist/ziti-sidecar-linux-amd64 ./cmd/ziti-sidecar
-	GOOS=linux GOARCH=arm64 $(BUILD) -o dist/ziti-sidecar-linux-arm64 ./cmd/ziti-sidecar
+	set -e; for platform in $(PLATFORMS); do \
+	  export GOOS=$${platform%-*} GOARCH=$${platform#*-}; \
+	  $(BUILD) -o dist/ziti-sidecar-$$platform ./cmd/ziti-sidecar; \
+	  sh .ci/licenses.sh > dist/ziti-sidecar-$$platform.THIRD_PARTY_LICENSES.txt; \
+	done
 	cd dist && sha256sum ziti-sidecar-* > SHA256SUMS
 
 clean:

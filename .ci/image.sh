@@ -53,6 +53,7 @@ for arch in amd64 arm64; do
   built=$(as_root "$(go env GOROOT)/bin/go" version -m "$(buildah mount $arch)/usr/local/bin/ziti-sidecar" | sed -n 's/.*GOARCH=//p')
   expect "the binary's architecture" "$built" $arch
   as_root cmp /etc/ssl/certs/ca-certificates.crt "$(buildah mount $arch)/etc/ssl/certs/ca-certificates.crt"
+  as_root grep -q '^======== github.com/openziti/sdk-golang ' "$(buildah mount $arch)/usr/share/doc/ziti-sidecar/THIRD_PARTY_LICENSES.txt"
 done
 
 for command in ziti-sidecar '/usr/local/bin/ziti tunnel' /entrypoint.sh; do

@@ -17,6 +17,7 @@ LABEL org.opencontainers.image.title="ziti-sidecar-debug" \
       org.opencontainers.image.revision="$REVISION" \
       org.opencontainers.image.source="$SOURCE"
 COPY --from=sidecar /usr/local/bin/ /usr/local/bin/
+COPY --from=sidecar /usr/share/doc/ziti-sidecar/ /usr/share/doc/ziti-sidecar/
 RUN ln -s usr/local/bin/ziti-sidecar /entrypoint.sh
 WORKDIR /netfoundry
 EXPOSE 12496
