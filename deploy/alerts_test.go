@@ -1,10 +1,12 @@
 package deploy_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,8 +17,9 @@ import (
 )
 
 const (
-	rulesFile = "chart/files/alerts.yaml"
-	casesFile = "testdata/alerts.yaml"
+	rulesFile     = "chart/files/alerts.yaml"
+	casesFile     = "testdata/alerts.yaml"
+	dashboardFile = "chart/files/dashboard.json"
 )
 
 func TestAlertsFireAtTheirFaultsAndNoOthers(t *testing.T) {
@@ -25,7 +28,7 @@ func TestAlertsFireAtTheirFaultsAndNoOthers(t *testing.T) {
 }
 
 func TestEveryAlertHasACaseAndIsInTheManual(t *testing.T) {
-	cases, manual := string(readFile(t, casesFile)), string(readFile(t, "../docs/deployment.md"))
+	cases, manual := string(readFile(t, casesFile)), string(readFile(t, "../docs/alerts.md"))
 	for _, alert := range findAll(t, `alert: (\w+)`, rulesFile) {
 		if name := alert[1]; !strings.Contains(cases, "alertname: "+name+"\n") || !strings.Contains(manual, "`"+name+"`") {
 			t.Errorf("%s lacks a case in %s, or a row in the manual", name, casesFile)
@@ -33,19 +36,39 @@ func TestEveryAlertHasACaseAndIsInTheManual(t *testing.T) {
 	}
 }
 
+func TestEveryAlertNamesThePod(t *testing.T) {
+	rules := string(readFile(t, rulesFile))
+	expect(t, "summaries with the pod", strings.Count(rules, "{{ with $labels.pod }}{{ $labels.namespace }}/"), fmt.Sprint(strings.Count(rules, "- alert:")))
+}
+
 func TestAlertsUseOnlyMetricsAndLabelsThatExist(t *testing.T) {
-	page := scrape()
 	for _, file := range []string{rulesFile, casesFile} {
-		for _, use := range findAll(t, `(ziti_sidecar_\w+)(\{.*?\})?`, file) {
-			series := regexp.MustCompile(`(?m)^` + use[1] + `\b.*`).FindString(page)
-			if series == "" {
-				t.Errorf("%s: the sidecar has no %s", file, use[1])
-			}
-			for _, label := range regexp.MustCompile(`[{,](\w+)[!=]`).FindAllStringSubmatch(use[2], -1) {
-				if label[1] != "instance" && !strings.Contains(series, label[1]+`="`) { // Prometheus adds instance
-					t.Errorf("%s: %q has no label %s", file, series, label[1])
-				}
-			}
+		for _, use := range findAll(t, metricPattern, file) {
+			expectSeries(t, use[1], matchedLabels(use[2]))
+		}
+	}
+}
+
+// metricPattern finds a metric's name, and its matchers if it has any.
+const metricPattern = `((?:ziti_sidecar|process|go)_\w+)(\{.*?\})?`
+
+func matchedLabels(matchers string) (labels []string) {
+	for _, label := range regexp.MustCompile(`[{,] ?(\w+)[!=]`).FindAllStringSubmatch(matchers, -1) {
+		labels = append(labels, label[1])
+	}
+	return labels
+}
+
+// expectSeries checks that the sidecar has a metric with these labels, apart from those that Prometheus adds.
+func expectSeries(t *testing.T, metric string, labels []string) {
+	t.Helper()
+	series := regexp.MustCompile(`(?m)^` + metric + `\b.*`).FindString(scrape())
+	if series == "" {
+		t.Errorf("the sidecar has no %s", metric)
+	}
+	for _, label := range labels {
+		if !slices.Contains([]string{"job", "instance", "namespace", "pod"}, label) && !regexp.MustCompile(`[{,]`+label+`="`).MatchString(series) {
+			t.Errorf("%q has no label %s", series, label)
 		}
 	}
 }
@@ -60,7 +83,7 @@ func TestOperatorGetsTheRulesAndFindsThePod(t *testing.T) {
 		Endpoints []struct{ Port string } `yaml:"podMetricsEndpoints"`
 	}](t, all, "PodMonitor")
 	expectSelected(t, monitor.Selector, all.get(t, "Pod").Metadata)
-	expect(t, "port", monitor.Endpoints[0].Port, spec[podSpec](t, all, "Pod").InitContainers[1].Ports[0].Name)
+	expect(t, "port", monitor.Endpoints[0].Port, podOf(t, all).sidecar().Ports[0].Name)
 	for _, kind := range []string{"PodMonitor", "PrometheusRule"} {
 		expect(t, kind, all.get(t, kind).Metadata.Labels["release"], "prometheus")
 	}
@@ -73,8 +96,8 @@ func scrape() string {
 	m.Queried("upstream", "SERVFAIL")
 	report := status.Report{
 		Blockers: []status.Problem{{Error: fault.Error{Reason: fault.Starting}}},
-		Networks: []status.Network{{CertExpiry: time.Now()}},
-		Services: []status.Service{{Name: "gateway", Traffic: status.Traffic{Dials: 1}}},
+		Networks: []status.Network{{CertExpiry: time.Now(), Controller: status.Controller{Refreshed: time.Now()}}},
+		Services: []status.Service{{Name: "gateway", Hosting: &status.Hosting{}, Traffic: status.Traffic{Dials: 1}}},
 	}
 	page := httptest.NewRecorder()
 	m.Handler("test", func() status.Report { return report }).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))

@@ -10,15 +10,19 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "rewrite manifests/ from the chart")
+var update = flag.Bool("update", false, "rewrite manifests/ from the chart, and the schema's flags from the binary")
 
 func TestManifestsAreWhatTheChartRenders(t *testing.T) {
 	kinds := map[string]string{
-		"agent":       "[NetworkPolicy Pod]",
-		"job":         "[Job NetworkPolicy]",
-		"restricted":  "[NetworkPolicy Pod]",
-		"istio":       "[ConfigMap VirtualService]",
-		"gateway-api": "[ConfigMap ReferenceGrant TLSRoute]",
+		"agent":            "[NetworkPolicy Pod]",
+		"job":              "[Job NetworkPolicy]",
+		"restricted":       "[NetworkPolicy Pod]",
+		"proxy":            "[NetworkPolicy Pod]",
+		"three-containers": "[NetworkPolicy Pod]",
+		"deployment":       "[Deployment NetworkPolicy ServiceAccount]",
+		"certificate":      "[Job NetworkPolicy]",
+		"istio":            "[ConfigMap VirtualService]",
+		"gateway-api":      "[ConfigMap ReferenceGrant TLSRoute]",
 	}
 	for example, want := range kinds {
 		t.Run(example, func(t *testing.T) {

@@ -98,7 +98,7 @@ func TestEnvironmentAndPolicyAgree(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			all := render(t, "agent", test.values)
+			all := render(t, "three-containers", test.values)
 			for _, c := range spec[podSpec](t, all, "Pod").InitContainers[:2] {
 				expect(t, c.Name, dialled(c), test.dialled)
 			}

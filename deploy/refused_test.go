@@ -29,6 +29,20 @@ func TestBadValuesFailTheRenderByName(t *testing.T) {
 		{"agent", "workload: {spec: {hostNetwork: true}}", "workload.spec.hostNetwork must not be set"},
 		{"job", "workload: {spec: {dnsPolicy: ClusterFirst}}", "workload.spec.dnsPolicy must not be set"},
 		{"job", "workload: {spec: {containers: [{name: app, volumeMounts: [{name: ziti-identity}]}]}}", "container app mounts ziti-identity"},
+		{"deployment", "workload: {spec: {containers: [{name: app, volumeMounts: [{name: ziti-login}]}]}}", "container app mounts ziti-login"},
+		{"deployment", "login: {method: token}", "a one-time token enrolls only the first pod"},
+		{"deployment", "{login: {method: token}, identity: {volume: {emptyDir: {}}}}", "a one-time token enrolls only the first pod"},
+		{"deployment", "{login: {method: token}, identity: {volume: {persistentVolumeClaim: {claimName: c}}}}", "workload.replicas is 3"},
+		{"deployment", "workload: {spec: {restartPolicy: Never}}", "a Deployment's must be Always"},
+		{"job", "workload: {backoffLimit: 2}", "workload.backoffLimit is 2"},
+		{"deployment", "login: {ca: {configMapName: null}}", "needs the controller's CA"},
+		{"deployment", "login: {ca: {secretName: too}}", "either login.ca.configMapName or login.ca.secretName"},
+		{"deployment", "login: {method: certificate}", "needs login.certificate.secretName"},
+		{"agent", "login: {method: identity}", "needs identity.secretName or identity.volume"},
+		{"agent", "identity: {secretName: mine}", "login.method is token"},
+		{"agent", `settings: {health-addr: "off"}`, "settings.health-addr"},
+		{"agent", `settings: {health-addr: "127.0.0.1:9000"}`, "settings.health-addr"},
+		{"proxy", `settings: {proxy-addr: "off"}`, "settings.proxy-addr"},
 
 		// By the schema, in words that differ between versions of Helm.
 		{"agent", `image: {repository: ""}`, "repository"},
@@ -39,7 +53,8 @@ func TestBadValuesFailTheRenderByName(t *testing.T) {
 		{"agent", "ingress: {podLables: {a: b}}", "podLables"},
 		{"agent", "capture: iptables", "capture"},
 		{"agent", `require: ["http://gateway.ziti"]`, "require"},
-		{"agent", "settings: {runtime-host: elsewhere}", "runtime-host"},
+		{"agent", "settings: {log-levle: debug}", "log-levle"},
+		{"agent", "layout: two", "layout"},
 	} {
 		t.Run(test.values, func(t *testing.T) {
 			said, err := template(t, test.example, test.values).CombinedOutput()
@@ -47,5 +62,36 @@ func TestBadValuesFailTheRenderByName(t *testing.T) {
 				t.Errorf("want a failure with %q, got %v:\n%s", test.want, err, said)
 			}
 		})
+	}
+}
+
+func TestUnsafeValuesRenderWithAWarning(t *testing.T) {
+	for _, test := range []struct{ example, values, want string }{
+		{"agent", "workload: {spec: {containers: [{name: app, securityContext: {privileged: true}}]}}", "container app is privileged"},
+		{"job", "workload: {spec: {containers: [{name: app, securityContext: {capabilities: {add: [KILL, NET_RAW]}}}]}}", "container app adds NET_RAW"},
+		{"agent", "workload: {spec: {initContainers: [{name: up, securityContext: {capabilities: {add: [CAP_NET_ADMIN]}}}]}}", "container up adds CAP_NET_ADMIN"},
+		{"agent", "workload: {spec: {hostPID: true}}", "workload.spec.hostPID"},
+		{"proxy", "workload: {spec: {containers: [{name: app, env: [{name: https_proxy, value: x}]}]}}", "container app sets its own https_proxy"},
+		{"agent", "settings: {token: eyJ}", "settings.token puts a credential"},
+		{"agent", "settings: {runtime-port: 8443}", "settings.runtime-port replaces a hop"},
+		{"agent", "settings: {drain: 5m}", "settings.drain"},
+	} {
+		t.Run(test.values, func(t *testing.T) {
+			rendered := string(mustOutput(t, template(t, test.example, test.values)))
+			if !strings.Contains(rendered, "# WARNING: "+test.want) || strings.Count(rendered, "WARNING") != 1 {
+				t.Errorf("want the one warning %q in:\n%s", test.want, rendered)
+			}
+		})
+	}
+}
+
+func TestNotesRepeatTheWarningsAndNameTheAccount(t *testing.T) {
+	said := string(mustOutput(t, tool(t, "helm", "install", "agent", "chart", "--dry-run=client", "--namespace", "agents",
+		"-f", "examples/network.yaml", "-f", "examples/deployment.yaml", "--set", "workload.spec.hostPID=true")))
+	_, notes, _ := strings.Cut(said, "\nNOTES:")
+	for _, want := range []string{"WARNING: workload.spec.hostPID", "system:serviceaccount:agents:agent,", "exec deployment/agent -c ziti-sidecar"} {
+		if !strings.Contains(notes, want) {
+			t.Errorf("the notes lack %q:%s", want, notes)
+		}
 	}
 }

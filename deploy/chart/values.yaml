@@ -1,5 +1,8 @@
+# For a parent chart's `condition`. This chart does not read it.
+enabled: true
+
 image:
-  repository: "" # required
+  repository: "" # required; a released chart has it filled in
   tag: "" # the chart's appVersion
   pullPolicy: IfNotPresent
 
@@ -41,17 +44,54 @@ route:
   gateway: {} # name; namespace, if not the ingress's; sectionName, to pick a TLSRoute's listener
   tlsRouteVersion: v1 # v1alpha2 before Gateway API 1.5
 
-# The Secret with the one-time token. Only the enroll container sees it.
+# one-container: the sidecar enrolls by itself, and a hook holds the application back. It starts soonest.
+#   A pod whose restartPolicy is not Always gets ziti-wait in place of the hook, because a hook cannot fail a pod.
+# three-containers: ziti-enroll, ziti-sidecar and ziti-wait.
+layout: three-containers
+
+login:
+  # token: enroll with the one-time token below, which serves one pod.
+  # identity: use an identity that is already enrolled, from identity.secretName or identity.volume.
+  # serviceAccount: log in with a projected token of the pod's service account.
+  # certificate: log in with tls.crt and tls.key of a Secret, such as cert-manager's.
+  method: token
+  # serviceAccount and certificate need the controller's CA, from a ConfigMap or from a Secret.
+  ca:
+    configMapName: ""
+    secretName: ""
+    key: ca.crt
+  controllerURL: "" # the address that the controller advertises; https://controller.host:controller.port by default
+  serviceAccount:
+    audience: ziti
+    expirationSeconds: 3600
+  certificate:
+    secretName: ""
+
+# The Secret with the one-time token. Only the container that enrolls sees it.
 token:
   secretName: "" # RELEASE-token
   secretKey: token
 
-capture: tproxy # or listen, which needs no privilege
+identity:
+  secretName: "" # with `login.method: identity`, the Secret that holds the identity file
+  secretKey: identity.json
+  # A volume source in place of the emptyDir, such as `persistentVolumeClaim: {claimName: agent}`. The identity is its agent.json.
+  volume: {}
+
+# tproxy: captures whatever a service intercepts. It needs root and NET_ADMIN.
+# proxy: an HTTP and SOCKS5 proxy, named in the application's variables. It needs no privilege.
+# listen: serves exact names on loopback addresses. It needs no privilege, but a sysctl.
+capture: tproxy
+proxy:
+  noProxy: [] # added to NO_PROXY, such as .svc.cluster.local
+listen:
+  sysctl: true # false where the runtime takes no sysctls, and lets any user listen on port 53
+
 # HOST[:PORT] that must take a dial before the application starts, and stay present for the pod to be ready.
 require: []
-timeoutSeconds: 60 # of enroll, and of wait
+timeoutSeconds: 60 # how long enrolling, and then waiting, may take
 drainSeconds: 25
-# More flags of the sidecar, such as `log-level: debug` or `pool: 198.18.0.0/15`.
+# Any flag of the sidecar, such as `log-level: debug` or `forward: ["5432=db.ziti:5432"]`.
 settings: {}
 
 resources:
@@ -64,13 +104,16 @@ resources:
 
 # The application. With `none`, another chart or a program makes the pods.
 workload:
-  kind: none # or Pod, or Job
+  kind: none # or Pod, Job or Deployment
+  # replicas: 1      # of a Deployment
+  # backoffLimit: 3  # of a Job; 0 with a one-time token
   labels: {}
   annotations: {}
   spec: {} # a pod spec, to which the sidecar is added
 
-# For the Prometheus operator.
+# For the Prometheus operator and Grafana.
 monitoring:
   podMonitor: false
   rules: false
-  labels: {} # by which Prometheus selects the two
+  dashboard: false # a ConfigMap with the label grafana_dashboard
+  labels: {} # added to all three, for the selectors that find them

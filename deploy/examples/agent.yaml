@@ -1,4 +1,5 @@
 # A pod that starts once gateway.ziti takes a dial.
+layout: one-container
 require: [gateway.ziti:80]
 workload:
   kind: Pod

@@ -1,4 +1,5 @@
-# A Job that completes: the sidecar stops when the task has ended.
+# A Job that completes: the sidecar stops when the task has ended. Its pod must be able to fail, so it gets ziti-wait too.
+layout: one-container
 require: [gateway.ziti:80]
 workload:
   kind: Job

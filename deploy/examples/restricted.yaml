@@ -1,5 +1,6 @@
-# A pod with no capability and no root, which Pod Security `restricted` admits.
+# A pod with `listen` capture, which Pod Security `restricted` admits, for an application that cannot use a proxy.
 capture: listen
+layout: one-container
 require: [gateway.ziti:80]
 workload:
   kind: Pod

@@ -93,7 +93,6 @@ metadata:
     app.kubernetes.io/name: task
     app.kubernetes.io/version: v0.1.0
 spec:
-  # The token works once, so a second pod could not enroll.
   backoffLimit: 0
   template:
     metadata:
@@ -128,87 +127,46 @@ spec:
       dnsPolicy: None
       initContainers:
       - args:
-        - enroll
-        - --timeout=60s
+        - run
         env:
-        - name: ZITI_IDENTITY_DIR
-          value: /netfoundry
-        - name: ZITI_IDENTITY_BASENAME
-          value: agent
+        - name: ZITI_SIDECAR_CAPTURE
+          value: tproxy
+        - name: WORKLOAD_DNS_UPSTREAM
+          value: 198.51.100.53
+        - name: ZITI_SIDECAR_DRAIN
+          value: 25s
         - name: ZITI_ENROLLMENT_DNS_UPSTREAM
           value: 198.51.100.10
         - name: ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST
           value: ziti-controller-client.ziti.svc.cluster.local
         - name: ZITI_ENROLLMENT_CONTROLLER_PORT
           value: "2496"
+        - name: ZITI_IDENTITY_BASENAME
+          value: agent
+        - name: ZITI_IDENTITY_DIR
+          value: /netfoundry
+        - name: ZITI_SIDECAR_REQUIRE
+          value: gateway.ziti:80
         - name: ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST
           value: istio-ingressgateway.istio-gateway.svc.cluster.local
         - name: ZITI_RUNTIME_CONTROLLER_PORT
           value: "443"
-        - name: WORKLOAD_DNS_UPSTREAM
-          value: 198.51.100.53
-        - name: ZITI_SIDECAR_CAPTURE
-          value: tproxy
-        - name: ZITI_SIDECAR_DRAIN
-          value: 25s
-        - name: ZITI_SIDECAR_REQUIRE
-          value: gateway.ziti:80
+        - name: ZITI_SIDECAR_LINGER
+          value: 20s
         - name: ZITI_ENROLL_TOKEN
           valueFrom:
             secretKeyRef:
               key: token
               name: job-token
+              optional: true
         image: registry.example/ziti-sidecar:v0.1.0
         imagePullPolicy: IfNotPresent
-        name: ziti-enroll
-        resources:
-          limits:
-            memory: 128Mi
-          requests:
-            cpu: 10m
-            memory: 32Mi
-        securityContext:
-          allowPrivilegeEscalation: false
-          capabilities:
-            drop:
-            - ALL
-          readOnlyRootFilesystem: true
-          runAsGroup: 0
-          runAsNonRoot: false
-          runAsUser: 0
-          seccompProfile:
-            type: RuntimeDefault
-        terminationMessagePolicy: FallbackToLogsOnError
-        volumeMounts:
-        - mountPath: /netfoundry
-          name: ziti-identity
-      - args:
-        - run
-        env:
-        - name: ZITI_IDENTITY_DIR
-          value: /netfoundry
-        - name: ZITI_IDENTITY_BASENAME
-          value: agent
-        - name: ZITI_ENROLLMENT_DNS_UPSTREAM
-          value: 198.51.100.10
-        - name: ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST
-          value: ziti-controller-client.ziti.svc.cluster.local
-        - name: ZITI_ENROLLMENT_CONTROLLER_PORT
-          value: "2496"
-        - name: ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST
-          value: istio-ingressgateway.istio-gateway.svc.cluster.local
-        - name: ZITI_RUNTIME_CONTROLLER_PORT
-          value: "443"
-        - name: WORKLOAD_DNS_UPSTREAM
-          value: 198.51.100.53
-        - name: ZITI_SIDECAR_CAPTURE
-          value: tproxy
-        - name: ZITI_SIDECAR_DRAIN
-          value: 25s
-        - name: ZITI_SIDECAR_REQUIRE
-          value: gateway.ziti:80
-        image: registry.example/ziti-sidecar:v0.1.0
-        imagePullPolicy: IfNotPresent
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - /usr/local/bin/ziti-sidecar
+              - pre-stop
         livenessProbe:
           httpGet:
             path: /livez
@@ -244,12 +202,6 @@ spec:
           runAsUser: 0
           seccompProfile:
             type: RuntimeDefault
-        startupProbe:
-          failureThreshold: 60
-          httpGet:
-            path: /livez
-            port: http-ziti
-          periodSeconds: 1
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - mountPath: /netfoundry

@@ -4,6 +4,24 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
+      - {series: 'up{instance="a"}', values: 1 0x5}
+      - {series: 'ziti_sidecar_build_info{instance="a",version="v1"}', values: 1 stale}
+      - {series: 'up{instance="never-started",container="ziti-sidecar",namespace="agents",pod="agent"}', values: 0x6}
+      - {series: 'up{instance="b"}', values: 1 0 1 0 1 1}
+      - {series: 'ziti_sidecar_build_info{instance="b",version="v1"}', values: 1x6}
+      - {series: 'up{instance="another-program"}', values: 0x6}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ZitiSidecarDown}
+      - eval_time: 3m
+        alertname: ZitiSidecarDown
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "a does not answer; kubectl describe pod says why"}
+          - exp_labels: {instance: never-started, container: ziti-sidecar, namespace: agents, pod: agent, severity: critical}
+            exp_annotations: {summary: "agents/agent does not answer; kubectl describe pod says why"}
+
+  - interval: 1m
+    input_series:
       - {series: 'ziti_sidecar_ready{instance="a"}', values: 0x5}
       - {series: 'ziti_sidecar_blockers{instance="a",reason="starting"}', values: 1 stale}
       - {series: 'ziti_sidecar_blockers{instance="a",reason="router_unreachable"}', values: _ 1x4}

@@ -1,6 +1,16 @@
+# Each summary names NAMESPACE/POD, or the instance where Prometheus has no such labels.
 groups:
   - name: ziti-sidecar
     rules:
+      - alert: ZitiSidecarDown
+        # A target is ours if it is the chart's container, or if it has served our metrics in the last day.
+        expr: >-
+          up{container="ziti-sidecar"} == 0
+          or (up == 0 and ignoring (version) last_over_time(ziti_sidecar_build_info[1d]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} does not answer; kubectl describe pod says why"
       - alert: ZitiSidecarNotReady
         expr: ziti_sidecar_ready == 0
         for: 2m
@@ -8,26 +18,26 @@ groups:
         annotations:
           # The reasons are not labels of the alert, so a cause that keeps changing does not start the wait again.
           summary: >-
-            {{ $labels.instance }} is not ready:
+            {{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} is not ready:
             {{- range printf "ziti_sidecar_blockers{instance=%q}" $labels.instance | query | sortByLabel "reason" }} {{ .Labels.reason }}{{ end }}
       - alert: ZitiSidecarControllerDown
         expr: ziti_sidecar_controller_up == 0 and ziti_sidecar_ready == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} still serves, but has lost its controller"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} still serves, but has lost its controller"
       - alert: ZitiSidecarRouterDown
         expr: ziti_sidecar_routers_up > 0 < ziti_sidecar_routers
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} reaches only some of its routers; does the egress policy list them all?"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} reaches only some of its routers; does the egress policy list them all?"
       - alert: ZitiSidecarCertificateExpiring
         expr: ziti_sidecar_certificate_expiry_timestamp_seconds - time() < 3 * 86400
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has not renewed a certificate that has under 3 days left"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} has not renewed a certificate that has under 3 days left"
       - alert: ZitiSidecarDialsFailing
         expr: >-
           sum without (result) (rate(ziti_sidecar_dials_total{result!="ok"}[5m]))
@@ -35,13 +45,13 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of its dials to {{ $labels.service }}"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} fails {{ $value | humanizePercentage }} of its dials to {{ $labels.service }}"
       - alert: ZitiSidecarConnectionsAborted
         expr: rate(ziti_sidecar_connections_aborted_total[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} keeps losing open connections to {{ $labels.service }}"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} keeps losing open connections to {{ $labels.service }}"
       - alert: ZitiSidecarDNSFailing
         expr: >-
           sum without (source, rcode) (rate(ziti_sidecar_dns_queries_total{rcode=~"SERVFAIL|none"}[5m]))
@@ -49,10 +59,10 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of its DNS queries"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} fails {{ $value | humanizePercentage }} of its DNS queries"
       - alert: ZitiSidecarAtLimit
         # A limit's series begins with its first refusal, which increase() does not see.
         expr: increase(ziti_sidecar_limited_total[5m]) > 0 or (ziti_sidecar_limited_total unless ziti_sidecar_limited_total offset 5m)
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} refuses work at its limit on {{ $labels.limit }}"
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} refuses work at its limit on {{ $labels.limit }}"

@@ -1,9 +1,13 @@
 {{/* The parts of a pod. Another chart includes them with this chart's context: `index .Subcharts "ziti-sidecar"`. */}}
 
 {{- define "ziti-sidecar.podSettings" -}}
+{{- $capture := (include "ziti-sidecar.choices" . | fromJson).capture -}}
+# The application's usual 30 seconds, and then the sidecar's drain.
+terminationGracePeriodSeconds: {{ add 30 .Values.drainSeconds }}
+{{- if ne $capture "proxy" }}
 dnsPolicy: None
 dnsConfig:
-  # The only one: musl asks every nameserver at once, and takes the first reply.
+  # The sidecar is the only nameserver, because musl asks all of them at once and takes the first reply.
   nameservers: [127.0.0.1]
   searches:
     - {{ .Release.Namespace }}.svc.{{ .Values.dns.clusterDomain }}
@@ -11,9 +15,8 @@ dnsConfig:
     - {{ .Values.dns.clusterDomain }}
   options:
     - {name: ndots, value: "{{ int .Values.dns.ndots }}"}
-# The application's usual 30 seconds, and then the sidecar's drain.
-terminationGracePeriodSeconds: {{ add 30 .Values.drainSeconds }}
-{{- if eq .Values.capture "listen" }}
+{{- end }}
+{{- if and (eq $capture "listen") (dig "sysctl" true (.Values.listen | default dict)) }}
 securityContext:
   sysctls:
     - {name: net.ipv4.ip_unprivileged_port_start, value: "0"}
@@ -22,53 +25,78 @@ securityContext:
 
 {{- define "ziti-sidecar.volumes" -}}
 - name: ziti-identity
-  emptyDir: {}
+  {{- (.Values.identity).volume | default (dict "emptyDir" dict) | toYaml | nindent 2 }}
+{{- with include "ziti-sidecar.loginSources" . | trim }}
+- name: ziti-login
+  projected:
+    sources:
+      {{- . | nindent 6 }}
+{{- end }}
 {{- end }}
 
 {{- define "ziti-sidecar.initContainers" -}}
-{{- $timeout := printf "--timeout=%ds" (int .Values.timeoutSeconds) -}}
+{{- $choices := include "ziti-sidecar.choices" . | fromJson }}
+{{- $settings := include "ziti-sidecar.settings" . | fromJson }}
+{{- $timeout := printf "--timeout=%s" ($settings.timeout | default (printf "%ds" (int .Values.timeoutSeconds))) }}
+{{- $identityDir := get $settings "identity-dir" | default "/netfoundry" }}
+{{- $binary := "/usr/local/bin/ziti-sidecar" }}
+{{- if $choices.enroll }}
 - name: ziti-enroll
   args: [enroll, {{ $timeout }}]
   {{- include "ziti-sidecar.container" (list . .Values.resources.init list) | nindent 2 }}
   volumeMounts:
-    - {name: ziti-identity, mountPath: /netfoundry}
+    - {name: ziti-identity, mountPath: {{ quote $identityDir }}}
   env:
     {{- include "ziti-sidecar.env" . | nindent 4 }}
-    - name: ZITI_ENROLL_TOKEN
-      valueFrom:
-        secretKeyRef:
-          name: {{ .Values.token.secretName | default (printf "%s-token" .Release.Name) | quote }}
-          key: {{ .Values.token.secretKey | quote }}
+    {{- include "ziti-sidecar.tokenEnv" . | nindent 4 }}
+{{- end }}
 - name: ziti-sidecar
   args: [run]
   restartPolicy: Always
   {{- include "ziti-sidecar.container" (list . .Values.resources.sidecar (list "NET_ADMIN" "NET_BIND_SERVICE")) | nindent 2 }}
   volumeMounts:
-    - {name: ziti-identity, mountPath: /netfoundry}
+    - {name: ziti-identity, mountPath: {{ quote $identityDir }}}
+    {{- if include "ziti-sidecar.loginSources" . | trim }}
+    - {name: ziti-login, mountPath: /var/run/secrets/ziti, readOnly: true}
+    {{- end }}
   env:
     {{- include "ziti-sidecar.env" . | nindent 4 }}
+    {{- if not (hasKey $settings "linger") }}
+    - {name: ZITI_SIDECAR_LINGER, value: 20s}
+    {{- end }}
+    {{- if and (eq $choices.login "token") (not $choices.enroll) }}
+    {{- include "ziti-sidecar.tokenEnv" . | nindent 4 }}
+    {{- end }}
   ports:
-    - {name: http-ziti, containerPort: 12496}
-  # Not /readyz: ziti-wait must get to run, since it is what explains a failure.
-  startupProbe:
-    httpGet: {path: /livez, port: http-ziti}
-    periodSeconds: 1
-    failureThreshold: 60
+    - {name: http-ziti, containerPort: {{ $choices.healthPort }}}
+  lifecycle:
+    {{- if not $choices.wait }}
+    postStart:
+      exec: {command: {{ concat (list $binary "post-start" $timeout) $choices.require | toJson }}}
+    {{- end }}
+    preStop:
+      exec: {command: [{{ $binary }}, pre-stop]}
   livenessProbe:
     httpGet: {path: /livez, port: http-ziti}
     timeoutSeconds: 5
   readinessProbe:
     httpGet: {path: /readyz, port: http-ziti}
     periodSeconds: 2
+{{- if $choices.wait }}
 - name: ziti-wait
-  args: {{ concat (list "wait" $timeout) .Values.require | toJson }}
+  args: {{ concat (list "wait" $timeout) $choices.require | toJson }}
   {{- include "ziti-sidecar.container" (list . .Values.resources.init list) | nindent 2 }}
+  {{- with include "ziti-sidecar.variables" (pick $settings "health-addr" "resolv-conf" "hosts-file") }}
+  env:
+    {{- . | nindent 4 }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
-{{/* (list ROOT RESOURCES TPROXY_CAPABILITIES). All three run as one user, because the identity's mode is 0600. */}}
+{{/* (list ROOT RESOURCES TPROXY_CAPABILITIES). All our containers run as one user, because the identity's mode is 0600. */}}
 {{- define "ziti-sidecar.container" -}}
 {{- $root := index . 0 }}
-{{- $tproxy := eq $root.Values.capture "tproxy" -}}
+{{- $tproxy := eq (include "ziti-sidecar.choices" $root | fromJson).capture "tproxy" -}}
 image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
@@ -85,24 +113,4 @@ securityContext:
     {{- if and $tproxy (index . 2) }}
     add: {{ index . 2 | toJson }}
     {{- end }}
-{{- end }}
-
-{{- define "ziti-sidecar.env" -}}
-{{- $hops := include "ziti-sidecar.hops" . | fromJson -}}
-- {name: ZITI_IDENTITY_DIR, value: /netfoundry}
-- {name: ZITI_IDENTITY_BASENAME, value: agent}
-- {name: ZITI_ENROLLMENT_DNS_UPSTREAM, value: "{{ $hops.clusterDNS.target }}"}
-- {name: ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST, value: "{{ $hops.controller.target }}"}
-- {name: ZITI_ENROLLMENT_CONTROLLER_PORT, value: "{{ $hops.controller.port }}"}
-- {name: ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST, value: "{{ $hops.ingress.target }}"}
-- {name: ZITI_RUNTIME_CONTROLLER_PORT, value: "{{ $hops.ingress.port }}"}
-- {name: WORKLOAD_DNS_UPSTREAM, value: "{{ $hops.workloadDNS.target }}"}
-- {name: ZITI_SIDECAR_CAPTURE, value: {{ .Values.capture }}}
-- {name: ZITI_SIDECAR_DRAIN, value: {{ int .Values.drainSeconds }}s}
-{{- with .Values.require }}
-- {name: ZITI_SIDECAR_REQUIRE, value: {{ join "," . | quote }}}
-{{- end }}
-{{- range $flag, $value := .Values.settings }}
-- {name: ZITI_SIDECAR_{{ $flag | replace "-" "_" | upper }}, value: {{ toJson $value | trimAll `"` | quote }}}
-{{- end }}
 {{- end }}

@@ -1,4 +1,17 @@
-{{- if eq .Values.workload.kind "Pod" }}
+{{- $workload := .Values.workload }}
+{{- $choices := include "ziti-sidecar.choices" . | fromJson }}
+{{- /* A one-time token serves a second pod only through a volume that outlives the first. */}}
+{{- $token := eq $choices.login "token" }}
+{{- $volume := (.Values.identity).volume | default dict }}
+{{- $onePod := and $token (or (empty $volume) (hasKey $volume "emptyDir") (hasKey $volume "ephemeral")) }}
+{{- $advice := "use login.method serviceAccount, certificate or identity, or keep the identity in a persistent identity.volume" }}
+{{- if ne $workload.kind "none" }}
+{{- range include "ziti-sidecar.warnings" . | fromJsonArray }}
+# WARNING: {{ . }}
+{{- end }}
+{{- end }}
+
+{{- if eq $workload.kind "Pod" }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -7,14 +20,46 @@ metadata:
   {{- include "ziti-sidecar.workloadMetadata" . | nindent 2 }}
 spec:
   {{- include "ziti-sidecar.workloadSpec" . | nindent 2 }}
-{{- else if eq .Values.workload.kind "Job" }}
+
+{{- else if eq $workload.kind "Job" }}
+{{- $retries := ternary (ternary 0 3 $onePod) $workload.backoffLimit (kindIs "invalid" $workload.backoffLimit) | int }}
+{{- if and $onePod $retries }}
+  {{- fail (printf "workload.backoffLimit is %d, but a one-time token enrolls only the first pod: %s" $retries $advice) }}
+{{- end }}
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "ziti-sidecar.metadata" (list . "" "" .Values.workload.labels) | nindent 2 }}
+  {{- include "ziti-sidecar.metadata" (list . "" "" $workload.labels) | nindent 2 }}
 spec:
-  # The token works once, so a second pod could not enroll.
-  backoffLimit: 0
+  backoffLimit: {{ $retries }}
+  template:
+    metadata:
+      {{- include "ziti-sidecar.workloadMetadata" . | nindent 6 }}
+    spec:
+      {{- include "ziti-sidecar.workloadSpec" . | nindent 6 }}
+
+{{- else if eq $workload.kind "Deployment" }}
+{{- $replicas := ternary 1 $workload.replicas (kindIs "invalid" $workload.replicas) | int }}
+{{- if $onePod }}
+  {{- fail (printf "workload.kind is Deployment, but a one-time token enrolls only the first pod: %s" $advice) }}
+{{- else if and $token (gt $replicas 1) }}
+  {{- fail (printf "workload.replicas is %d, but they would race for one token: use login.method serviceAccount, certificate or identity" $replicas) }}
+{{- else if ne $choices.restartPolicy "Always" }}
+  {{- fail (printf "workload.spec.restartPolicy is %s, but a Deployment's must be Always" $choices.restartPolicy) }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "ziti-sidecar.metadata" (list . "" "" $workload.labels) | nindent 2 }}
+spec:
+  replicas: {{ $replicas }}
+  {{- if hasKey $volume "persistentVolumeClaim" }}
+  # The old pod must let go of the identity's volume before the new one can have it.
+  strategy: {type: Recreate}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "ziti-sidecar.podLabels" . | nindent 6 }}
   template:
     metadata:
       {{- include "ziti-sidecar.workloadMetadata" . | nindent 6 }}

@@ -4,3 +4,4 @@ version: 1.0.0
 dependencies:
   - name: ziti-sidecar
     version: ">=0.1.0"
+    condition: ziti-sidecar.enabled

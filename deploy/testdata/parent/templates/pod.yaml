@@ -3,15 +3,23 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: {{ .Release.Name }}
+  {{- with $ziti }}
   labels:
-    {{- include "ziti-sidecar.podLabels" $ziti | nindent 4 }}
+    {{- include "ziti-sidecar.podLabels" . | nindent 4 }}
+  {{- end }}
 spec:
-  {{- include "ziti-sidecar.podSettings" $ziti | nindent 2 }}
+  {{- with $ziti }}
+  {{- include "ziti-sidecar.podSettings" . | nindent 2 }}
   initContainers:
-    {{- include "ziti-sidecar.initContainers" $ziti | nindent 4 }}
+    {{- include "ziti-sidecar.initContainers" . | nindent 4 }}
+  volumes:
+    {{- include "ziti-sidecar.volumes" . | nindent 4 }}
+  {{- end }}
   containers:
     - name: agent
       image: busybox:1.37
       securityContext: {capabilities: {drop: [NET_RAW]}}
-  volumes:
-    {{- include "ziti-sidecar.volumes" $ziti | nindent 4 }}
+      {{- with $ziti }}
+      env:
+        {{- include "ziti-sidecar.proxyEnv" . | nindent 8 }}
+      {{- end }}

@@ -1,0 +1,37 @@
+{{/* What is unsafe in the values but does not stop the render, as a JSON list of sentences. */}}
+{{- define "ziti-sidecar.warnings" -}}
+{{- $choices := include "ziti-sidecar.choices" . | fromJson }}
+{{- $spec := .Values.workload.spec }}
+{{- $warnings := list }}
+
+{{- range $container := concat ($spec.containers | default list) ($spec.initContainers | default list) }}
+  {{- if (.securityContext).privileged }}
+    {{- $warnings = append $warnings (printf "container %s is privileged, so it can go around the overlay and read the pod's credential" .name) }}
+  {{- end }}
+  {{- range ((.securityContext).capabilities).add }}
+    {{- if and (eq $choices.capture "tproxy") (has (upper . | trimPrefix "CAP_") (list "NET_RAW" "NET_ADMIN" "ALL")) }}
+      {{- $warnings = append $warnings (printf "container %s adds %s, with which it can go around the overlay" $container.name .) }}
+    {{- end }}
+  {{- end }}
+  {{- range .env }}
+    {{- if and (eq $choices.capture "proxy") (has (upper .name) (list "HTTP_PROXY" "HTTPS_PROXY" "NO_PROXY")) }}
+      {{- $warnings = append $warnings (printf "container %s sets its own %s, so its requests may not reach the sidecar's proxy" $container.name .name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- if $spec.hostPID }}
+  {{- $warnings = append $warnings "workload.spec.hostPID shows the sidecar's process to the application, and keeps the preStop hook from working" }}
+{{- end }}
+
+{{- range $flag, $_ := include "ziti-sidecar.settings" . | fromJson }}
+  {{- if has $flag (list "token" "identity-json") }}
+    {{- $warnings = append $warnings (printf "settings.%s puts a credential where anyone who can read the pod sees it; use a Secret" $flag) }}
+  {{- else if and $.Values.networkPolicy.enabled (regexMatch "^((enrollment|runtime)-(host|port|dns)|dns-upstream)$" $flag) }}
+    {{- $warnings = append $warnings (printf "settings.%s replaces a hop in the pod but not in the NetworkPolicy, which may block it" $flag) }}
+  {{- else if eq $flag "drain" }}
+    {{- $warnings = append $warnings "settings.drain does not lengthen the pod's grace period; use drainSeconds" }}
+  {{- end }}
+{{- end }}
+{{- toJson $warnings }}
+{{- end }}

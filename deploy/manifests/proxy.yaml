@@ -1,0 +1,222 @@
+# Rendered from examples/network.yaml and examples/proxy.yaml by `go test ./deploy -update`.
+---
+# Source: ziti-sidecar/templates/networkpolicy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: "proxy-ziti-egress"
+  namespace: "agents"
+  labels:
+    app.kubernetes.io/instance: proxy
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: ziti-sidecar
+    app.kubernetes.io/version: v0.1.0
+spec:
+  podSelector:
+    matchLabels:
+      ziti-sidecar/instance: "proxy"
+  policyTypes: [Egress]
+  egress:
+    # dns.cluster
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: "kube-system"
+          podSelector:
+            matchLabels:
+              k8s-app: kube-dns
+      ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+    - to:
+        - ipBlock: {cidr: "198.51.100.10/32"}
+      ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+    # dns.workload
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: "ziti"
+          podSelector:
+            matchLabels:
+              app.kubernetes.io/name: ziti-workload-dns
+      ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+    - to:
+        - ipBlock: {cidr: "198.51.100.53/32"}
+      ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+    # controller
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: "ziti"
+          podSelector:
+            matchLabels:
+              app.kubernetes.io/name: ziti-controller
+      ports:
+        - {protocol: TCP, port: 1280}
+    # ingress
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: "istio-gateway"
+          podSelector:
+            matchLabels:
+              istio: ingressgateway
+      ports:
+        - {protocol: TCP, port: 8443}
+    # routers[0]
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: "ziti"
+          podSelector:
+            matchLabels:
+              app.kubernetes.io/name: ziti-router
+      ports:
+        - {protocol: TCP, port: 3022}
+
+---
+# Source: ziti-sidecar/templates/workload.yaml
+apiVersion: v1
+kind: Pod
+metadata:
+  name: "proxy"
+  namespace: "agents"
+  labels:
+    app.kubernetes.io/instance: proxy
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: agent
+    ziti-sidecar/instance: proxy
+spec:
+  automountServiceAccountToken: false
+  containers:
+  - command:
+    - sh
+    - -ec
+    - trap exit TERM; wget -qO- http://gateway.ziti/; echo; sleep 2147483647 & wait
+    env:
+    - name: HTTP_PROXY
+      value: http://127.0.0.1:18080
+    - name: http_proxy
+      value: http://127.0.0.1:18080
+    - name: HTTPS_PROXY
+      value: http://127.0.0.1:18080
+    - name: https_proxy
+      value: http://127.0.0.1:18080
+    - name: NO_PROXY
+      value: localhost,127.0.0.1,::1
+    - name: no_proxy
+      value: localhost,127.0.0.1,::1
+    - name: NODE_USE_ENV_PROXY
+      value: "1"
+    - name: JAVA_TOOL_OPTIONS
+      value: -Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=18080 -Dhttps.proxyHost=127.0.0.1
+        -Dhttps.proxyPort=18080 -Dhttp.nonProxyHosts=localhost|127.0.0.1|[::1]
+    image: busybox:1.37
+    name: agent
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
+  initContainers:
+  - args:
+    - run
+    env:
+    - name: ZITI_SIDECAR_CAPTURE
+      value: none
+    - name: WORKLOAD_DNS_UPSTREAM
+      value: 198.51.100.53
+    - name: ZITI_SIDECAR_DRAIN
+      value: 25s
+    - name: ZITI_ENROLLMENT_DNS_UPSTREAM
+      value: 198.51.100.10
+    - name: ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST
+      value: ziti-controller-client.ziti.svc.cluster.local
+    - name: ZITI_ENROLLMENT_CONTROLLER_PORT
+      value: "2496"
+    - name: ZITI_IDENTITY_BASENAME
+      value: agent
+    - name: ZITI_IDENTITY_DIR
+      value: /netfoundry
+    - name: ZITI_SIDECAR_PROXY_ADDR
+      value: 127.0.0.1:18080
+    - name: ZITI_SIDECAR_REQUIRE
+      value: gateway.ziti:80
+    - name: ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST
+      value: istio-ingressgateway.istio-gateway.svc.cluster.local
+    - name: ZITI_RUNTIME_CONTROLLER_PORT
+      value: "443"
+    - name: ZITI_SIDECAR_LINGER
+      value: 20s
+    - name: ZITI_ENROLL_TOKEN
+      valueFrom:
+        secretKeyRef:
+          key: token
+          name: proxy-token
+          optional: true
+    image: registry.example/ziti-sidecar:v0.1.0
+    imagePullPolicy: IfNotPresent
+    lifecycle:
+      postStart:
+        exec:
+          command:
+          - /usr/local/bin/ziti-sidecar
+          - post-start
+          - --timeout=60s
+          - gateway.ziti:80
+      preStop:
+        exec:
+          command:
+          - /usr/local/bin/ziti-sidecar
+          - pre-stop
+    livenessProbe:
+      httpGet:
+        path: /livez
+        port: http-ziti
+      timeoutSeconds: 5
+    name: ziti-sidecar
+    ports:
+    - containerPort: 12496
+      name: http-ziti
+    readinessProbe:
+      httpGet:
+        path: /readyz
+        port: http-ziti
+      periodSeconds: 2
+    resources:
+      limits:
+        memory: 256Mi
+      requests:
+        cpu: 10m
+        memory: 32Mi
+    restartPolicy: Always
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      readOnlyRootFilesystem: true
+      runAsGroup: 65532
+      runAsNonRoot: true
+      runAsUser: 65532
+      seccompProfile:
+        type: RuntimeDefault
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+    - mountPath: /netfoundry
+      name: ziti-identity
+  restartPolicy: Always
+  terminationGracePeriodSeconds: 55
+  volumes:
+  - emptyDir: {}
+    name: ziti-identity
