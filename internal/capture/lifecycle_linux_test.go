@@ -32,7 +32,7 @@ func kernelState(t *testing.T) (state []string) {
 	for _, rule := range must(netlink.RuleList(netlink.FAMILY_ALL))(t) {
 		state = append(state, rule.String())
 	}
-	for _, table := range []int{divertTable, lastResortTable} {
+	for _, table := range []int{divertTable, lastResortTable, sourceTable} {
 		for _, r := range must(netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: table}, netlink.RT_FILTER_TABLE))(t) {
 			state = append(state, r.String())
 		}

@@ -25,7 +25,7 @@ const (
 // prove connects as an application would, and fails unless the connection comes through to us.
 func (t *tproxy) prove(ctx context.Context) (err error) {
 	for range proofAttempts {
-		t.setOutputFiltered(t.firewallDropsOutput())
+		t.followOutputFirewall()
 		err = t.connectOnce(ctx)
 		if err == nil || fault.OutOfDescriptors(err) {
 			return err
@@ -68,9 +68,14 @@ func (t *tproxy) firewallDropsOutput() bool {
 	return errors.Is(err, syscall.EPERM)
 }
 
-func (t *tproxy) setOutputFiltered(filtered bool) {
+// followOutputFirewall gives the pool its own route for as long as another firewall drops what we divert.
+func (t *tproxy) followOutputFirewall() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.tableDamaged.Load() { // a test would say nothing, and its packets might leave the pod
+		_ = t.sync()
+	}
+	filtered := t.firewallDropsOutput()
 	if filtered != t.outputFiltered {
 		t.outputFiltered = filtered
 		t.intake.log.Debug("the pod's firewall changed", "dropsOutput", filtered)

@@ -108,6 +108,7 @@ func (t *tproxy) sync() error {
 			t.intake.log.Warn("capture restored", "reason", fault.CaptureLost, "changed", t.lost, "repairs", t.health.report().Repairs)
 		}
 		t.lost = ""
+		signal(t.proofDue)
 	}
 	t.health.setUnwritten(nil)
 	return nil
