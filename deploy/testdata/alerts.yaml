@@ -129,3 +129,15 @@ tests:
             exp_annotations: {summary: "a refuses work at its limit on flows"}
       - {eval_time: 12m, alertname: ZitiSidecarAtLimit}
       - {eval_time: 15m, alertname: ZitiSidecarAtLimit, exp_alerts: *limited}
+
+  - interval: 1m
+    input_series:
+      - {series: 'ziti_sidecar_capture_repairs_total{instance="a"}', values: 0 0 1x20}
+      - {series: 'ziti_sidecar_capture_repairs_total{instance="b"}', values: 0x22}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: ZitiSidecarCaptureRepaired
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a had to restore its capture rules; what in the pod changes them?"}
+      - {eval_time: 20m, alertname: ZitiSidecarCaptureRepaired}

@@ -66,3 +66,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} refuses work at its limit on {{ $labels.limit }}"
+      - alert: ZitiSidecarCaptureRepaired
+        expr: increase(ziti_sidecar_capture_repairs_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}{{ else }}{{ $labels.instance }}{{ end }} had to restore its capture rules; what in the pod changes them?"
