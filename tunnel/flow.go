@@ -57,6 +57,9 @@ func (f *Flow) Datagrams(local relay.Packets) {
 	f.end(relay.Datagrams(f.entry.ctx, local, f.circuit, f.tunnel.config.UDPIdle, &f.entry.meter))
 }
 
+// Attach counts conn's buffers against the memory budget, for an owner that copies between the two with Read and Write.
+func (f *Flow) Attach(conn *net.TCPConn) { relay.Attach(conn, f.circuit) }
+
 // Read returns io.EOF only after every byte that the far side sent. Any other error ends the flow.
 func (f *Flow) Read(p []byte) (int, error) {
 	for len(f.unread) == 0 {
@@ -70,6 +73,7 @@ func (f *Flow) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		f.unread = message
+		relay.Moved(f.circuit)
 		for m := &f.entry.meter; m != nil; m = m.Parent {
 			m.Received.Add(uint64(len(message)))
 		}
@@ -89,6 +93,7 @@ func (f *Flow) Write(p []byte) (written int, err error) {
 			return written, f.cause(err)
 		}
 		written += len(message)
+		relay.Moved(f.circuit)
 		for m := &f.entry.meter; m != nil; m = m.Parent {
 			m.Sent.Add(uint64(len(message)))
 		}

@@ -57,7 +57,7 @@ func (s *Server) relayRequest(w http.ResponseWriter, r *http.Request, c *client)
 	_ = http.NewResponseController(w).EnableFullDuplex()
 
 	c.incomplete.Store(true)
-	relay := httputil.ReverseProxy{
+	forwarder := httputil.ReverseProxy{
 		Transport: s.originsOf(c), Rewrite: keepRequest, FlushInterval: -1, BufferPool: &s.buffers, ErrorLog: s.http.ErrorLog,
 		ModifyResponse: func(response *http.Response) error {
 			if response.StatusCode == http.StatusSwitchingProtocols {
@@ -79,7 +79,7 @@ func (s *Server) relayRequest(w http.ResponseWriter, r *http.Request, c *client)
 			writeRefusal(w, err)
 		},
 	}
-	relay.ServeHTTP(w, r.WithContext(ctx)) // it panics with http.ErrAbortHandler if the response breaks off
+	forwarder.ServeHTTP(w, r.WithContext(ctx)) // it panics with http.ErrAbortHandler if the response breaks off
 	c.incomplete.Store(false)
 }
 
@@ -146,6 +146,7 @@ func (s *Server) originsOf(c *client) *http.Transport {
 			if err != nil {
 				return nil, err
 			}
+			flow.Attach(c.TCPConn)
 			return &originConn{flow: flow}, nil
 		},
 		DisableCompression: true, MaxIdleConns: maxIdleOrigins, IdleConnTimeout: idleTimeout,

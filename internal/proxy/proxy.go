@@ -41,6 +41,8 @@ type Flow interface {
 	CloseWrite() error
 	Abort()
 	Stream(*net.TCPConn)
+	// Attach names the socket whose data passes through Read and Write.
+	Attach(*net.TCPConn)
 }
 
 // Config connects a Server to the rest of the sidecar.

@@ -86,6 +86,8 @@ type socketFlow struct{ *net.TCPConn }
 
 func (f socketFlow) Abort() { relay.Reset(f.TCPConn) }
 
+func (socketFlow) Attach(*net.TCPConn) {}
+
 func (f socketFlow) Stream(conn *net.TCPConn) {
 	far, err := relay.Direct(f.TCPConn, nil)
 	if err == nil {
