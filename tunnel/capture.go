@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 
@@ -51,17 +52,20 @@ func (t *Tunnel) currentCapture() capture {
 	return *c
 }
 
-// Path returns how an application reaches target through capture. For a nil target it returns a path that tests
-// capture alone. The result is nil where there is none, as for a service that is only hosted.
+// Path returns how an application reaches target through capture or a local port. For a nil target it returns a path
+// that tests capture alone, or else the proxy's port. The result is nil where there is none, as for a service that is only hosted.
 func (t *Tunnel) Path(target *route.Target) *status.Path {
-	path := status.Path{Dst: t.currentCapture().TestAddr()}
+	path := status.Path{Dst: cmp.Or(t.currentCapture().TestAddr(), t.config.ProxyAddr)}
 	if target != nil {
-		v := t.view.Load()
-		_, wanted, err := t.find(v, *target)
-		if err != nil || !t.config.Mode.Intercepts() && len(v.listeners) == 0 {
+		found, err := t.find(t.view.Load(), *target)
+		switch {
+		case err != nil:
 			return nil
+		case found.port.Addr.IsValid() || !t.config.Mode.Intercepts():
+			path = status.Path{Dst: found.port.Addr, UDP: found.port.Protocol == service.UDP}
+		default:
+			path = status.Path{Name: found.flow.Name, Dst: found.flow.Dst, UDP: found.flow.Protocol == service.UDP}
 		}
-		path = status.Path{Name: wanted.Name, Dst: wanted.Dst, UDP: wanted.Protocol == service.UDP}
 	}
 	if !path.Dst.IsValid() {
 		return nil
@@ -79,5 +83,5 @@ func (t *Tunnel) ExpectTest(path status.Path, sourcePort uint16) (arrived <-chan
 	if path.UDP {
 		test.Protocol = service.UDP
 	}
-	return t.currentCapture().Expect(test)
+	return t.portFor(test).Expect(test)
 }

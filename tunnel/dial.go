@@ -128,7 +128,7 @@ func (t *Tunnel) routePinned(wanted *service.Flow, pinned service.Key) (*service
 		return nil, fault.New(fault.NoService, "the service of the listener on %s is gone", wanted.Dst)
 	}
 	for _, named := range t.namedProxies(v) {
-		if named.took(*wanted) && named.to.service == svc {
+		if takes(named.listener, wanted.Protocol, wanted.Dst) && named.to.service == svc {
 			wanted.Name, wanted.Dst = named.to.flow.Name, named.to.flow.Dst
 			break
 		}

@@ -21,15 +21,16 @@ const probeLinger = 2 * time.Second
 // Probe dials target over the overlay, as an application's connection would be, and hangs up. It returns the name of
 // the service that answered. Its dials are not counted.
 func (t *Tunnel) Probe(ctx context.Context, target route.Target) (string, error) {
-	svc, wanted, err := t.find(t.view.Load(), target)
+	found, err := t.find(t.view.Load(), target)
 	if err != nil {
 		t.Refresh()
 		return "", err
 	}
+	svc := found.service
 	if !svc.CanDial {
 		return "", fault.New(fault.NoService, "this identity may host service %s, but not dial it", svc.Name).WithCheck("its Dial policies")
 	}
-	circuit, err := t.networkOf(svc).Dial(ctx, svc, svc.Dial(wanted), 0)
+	circuit, err := t.networkOf(svc).Dial(ctx, svc, svc.Dial(found.flow), 0)
 	if err != nil {
 		return "", err
 	}
@@ -40,9 +41,56 @@ func (t *Tunnel) Probe(ctx context.Context, target route.Target) (string, error)
 	return svc.Name, nil
 }
 
-// find returns the service and the flow that target stands for: an intercepted name or address, else a service's own
-// name. With no port, the flow goes to the lowest TCP port, else the lowest UDP port.
-func (t *Tunnel) find(v *view, target route.Target) (*service.Service, service.Flow, error) {
+// way is how an application reaches a destination.
+type way struct {
+	destination
+	// port is the proxy's, a forward's or a service's own local port. It is zero for a flow that is captured, and for a
+	// service that is only hosted.
+	port route.Listener
+}
+
+// find returns the way to target: through capture if the mode has that, else through a local port.
+func (t *Tunnel) find(v *view, target route.Target) (way, error) {
+	var captureErr error
+	if t.config.Mode.Intercepts() {
+		svc, wanted, err := t.findCaptured(v, target)
+		if err == nil {
+			return way{destination: destination{service: svc, flow: wanted}}, nil
+		}
+		captureErr = err
+	}
+	found, err := t.findAtPort(v, target)
+	switch {
+	case found.service != nil:
+		return found, err
+	case captureErr != nil:
+		return way{}, captureErr
+	}
+	svc, wanted, err := t.findByName(v, target, flowOf(Request{Protocol: service.TCP, To: target}))
+	if err != nil {
+		for _, protocol := range []service.Protocol{service.TCP, service.UDP} {
+			intercepted := t.match(v, Request{Protocol: protocol, Src: localClient(), To: target, ByServiceName: true}).service
+			if svc == nil && intercepted != nil && intercepted.Intercept != nil {
+				return way{}, noPortLeadsTo(target)
+			}
+		}
+		return way{}, err
+	}
+	found = way{destination: destination{service: svc, flow: wanted}}
+	if wanted.Dst.IsValid() {
+		found.port = route.Listener{Addr: wanted.Dst, Protocol: wanted.Protocol}
+	}
+	return found, nil
+}
+
+// servesIntercepts reports whether applications can reach what the services intercept, by capture or through the proxy.
+func (t *Tunnel) servesIntercepts() bool {
+	return t.config.Mode.Intercepts() || t.config.ProxyAddr.IsValid()
+}
+
+// findCaptured returns the service and the flow that target stands for: an intercepted name or address, else a service's
+// own name. With no port, the flow goes to the lowest TCP port, else the lowest UDP port.
+func (t *Tunnel) findCaptured(v *view, target route.Target) (*service.Service, service.Flow, error) {
 	wanted := service.Flow{Protocol: service.TCP, Name: target.Name, Dst: netip.AddrPortFrom(target.Addr, target.Port)}
 	serving := v.table.Serving(wanted)
 	if len(serving) == 0 {
@@ -83,7 +131,7 @@ func (t *Tunnel) findByName(v *view, target route.Target, wanted service.Flow) (
 		}
 		if first, ok := route.FirstTarget(svc); ok && t.config.Mode.Intercepts() {
 			first.Port = target.Port
-			return t.find(v, first)
+			return t.findCaptured(v, first)
 		}
 		if len(svc.Hosts) > 0 {
 			return svc, wanted, nil

@@ -25,9 +25,6 @@ func (t *Tunnel) proxiesOf(svc *service.Service) []service.Proxy {
 
 // addProxies gives v the listeners of proxy.v1 and of Config.Proxies.
 func (t *Tunnel) addProxies(v *view) {
-	if !t.config.Mode.Intercepts() {
-		v.table = route.Build(v.services)
-	}
 	for _, svc := range v.services {
 		for _, proxy := range t.proxiesOf(svc) {
 			addr, err := t.proxyAddr(proxy.Binding)
@@ -47,25 +44,21 @@ func (t *Tunnel) addProxies(v *view) {
 	}
 }
 
-// namedProxy is a listener of Config.Proxies that was given by an intercepted name or address.
-type namedProxy struct {
-	name     string
-	listener route.Listener
-	to       destination // has no service if none intercepts the name
-}
-
 // namedProxies matches the entries of Config.Proxies that name no service. Each leads to the port with the listener's
 // own number if that is intercepted, and else to the lowest one.
-func (t *Tunnel) namedProxies(v *view) (all []namedProxy) {
+func (t *Tunnel) namedProxies(v *view) (all []fixedPort) {
 	for _, name := range slices.Sorted(maps.Keys(t.config.Proxies)) {
 		if v.dialable(name) != nil {
 			continue
 		}
-		target, _ := route.ParseTarget(name) // the zero target matches nothing
+		target, err := route.ParseTarget(name)
+		if err != nil { // it can only be the name of a service that is missing
+			target = route.Target{Text: name, Name: name}
+		}
 		for _, proxy := range t.config.Proxies[name] {
 			addr, _ := t.proxyAddr(proxy.Binding) // the command line takes only addresses
 			for _, protocol := range proxy.Protocols {
-				named := namedProxy{name: name, listener: route.Listener{Addr: netip.AddrPortFrom(addr, proxy.Port), Protocol: protocol}}
+				named := fixedPort{target: target, listener: route.Listener{Addr: netip.AddrPortFrom(addr, proxy.Port), Protocol: protocol}}
 				for _, port := range []uint16{proxy.Port, 0} {
 					r := Request{Protocol: protocol, Src: localClient(), To: target}
 					r.To.Port = cmp.Or(target.Port, port)
@@ -80,12 +73,6 @@ func (t *Tunnel) namedProxies(v *view) (all []namedProxy) {
 		}
 	}
 	return all
-}
-
-// took reports whether a flow arrived through this listener.
-func (p namedProxy) took(arrived service.Flow) bool {
-	addr := p.listener.Addr
-	return p.listener.Protocol == arrived.Protocol && addr.Port() == arrived.Dst.Port() && (addr.Addr().IsUnspecified() || addr.Addr() == arrived.Dst.Addr())
 }
 
 // localClient stands for an application on this machine.

@@ -163,8 +163,10 @@ func (r *reconciler) build(listed []*service.Service, complete bool) view {
 	for _, svc := range listed {
 		v.byKey[svc.Key] = svc
 	}
-	if r.config.Mode.Intercepts() {
+	if r.config.Mode.Dials() {
 		v.table = route.Build(v.services)
+	}
+	if r.config.Mode.Intercepts() {
 		r.keepAddresses(v.table)
 	}
 	if r.config.Mode.OpensPorts() {
@@ -184,15 +186,21 @@ func (r *reconciler) build(listed []*service.Service, complete bool) view {
 func (t *Tunnel) warm(v *view) {
 	var wanted []*service.Service
 	for _, target := range t.config.Require {
-		if svc, _, err := t.find(v, target); err == nil && svc.CanDial {
-			wanted = append(wanted, svc)
+		found, err := t.find(v, target)
+		if err == nil && found.service.CanDial {
+			wanted = append(wanted, found.service)
+		}
+	}
+	for _, port := range t.fixedPorts(v) {
+		if port.to.service != nil {
+			t.networkOf(port.to.service).Warm(t.life, port.to.service)
 		}
 	}
 	if len(v.services) <= warmServices {
 		wanted = append(wanted, v.services...)
 	}
 	for _, svc := range wanted {
-		if svc.Intercept != nil && t.config.Mode.Intercepts() || len(t.proxiesOf(svc)) > 0 {
+		if svc.Intercept != nil && t.servesIntercepts() || len(t.proxiesOf(svc)) > 0 {
 			t.networkOf(svc).Warm(t.life, svc)
 		}
 	}

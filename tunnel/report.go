@@ -3,12 +3,10 @@ package tunnel
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
@@ -52,16 +50,17 @@ func takenPorts(v *view) []status.Problem {
 	return nil
 }
 
-// missing returns a problem for each required target, and each service given to `proxy`, that v does not serve.
+// missing returns a problem for each required target, each forward and each argument of `proxy` that v does not serve.
 func (t *Tunnel) missing(v *view) (problems []status.Problem) {
-	required := slices.Clone(t.config.Require)
-	for _, name := range slices.Sorted(maps.Keys(t.config.Proxies)) {
-		required = append(required, route.Target{Text: name, Name: name})
-	}
-	for _, target := range required {
-		if _, _, err := t.find(v, target); err != nil {
-			problems = append(problems, status.Problem{Error: *fault.From(fmt.Errorf("%s is required: %w", target, err)), Since: v.built})
+	var causes []error
+	for _, target := range t.config.Require {
+		_, err := t.find(v, target)
+		if err != nil {
+			causes = append(causes, fmt.Errorf("%s is required: %w", target, err))
 		}
+	}
+	for _, cause := range append(causes, t.unservedPorts(v)...) {
+		problems = append(problems, status.Problem{Error: *fault.From(cause), Since: v.built})
 	}
 	return problems
 }
@@ -82,9 +81,9 @@ func (t *Tunnel) Report(connections bool) status.Report {
 		}
 		report.Networks, report.Degraded = append(report.Networks, state), append(report.Degraded, state.Degraded...)
 	}
-	problems := t.problems(v)
+	problems, ports := t.problems(v), t.fixedPorts(v)
 	for _, svc := range v.services {
-		entry := status.Service{Name: svc.Name, Address: t.addressOf(svc), Problems: problems[svc.Name]}
+		entry := status.Service{Name: svc.Name, Address: t.addressOf(svc, ports), Problems: problems[svc.Name]}
 		if entry.Address == "" {
 			entry.NoAddress = t.whyNoAddress(svc)
 		}
@@ -104,13 +103,18 @@ func (t *Tunnel) Report(connections bool) status.Report {
 	return report
 }
 
-func (t *Tunnel) addressOf(svc *service.Service) string {
+func (t *Tunnel) addressOf(svc *service.Service, ports []fixedPort) string {
 	var parts []string
-	if svc.Intercept != nil && t.config.Mode.Intercepts() {
+	if svc.Intercept != nil && t.servesIntercepts() {
 		parts = append(parts, svc.Intercept.String())
 	}
 	for _, proxy := range t.proxiesOf(svc) {
 		parts = append(parts, fmt.Sprintf("proxy %s %d", join(proxy.Protocols, ","), proxy.Port))
+	}
+	for _, port := range ports {
+		if port.to.service == svc {
+			parts = append(parts, fmt.Sprintf("forward %s %s", port.listener.Protocol, port.listener.Addr))
+		}
 	}
 	return strings.Join(parts, "; ")
 }
@@ -119,7 +123,7 @@ func (t *Tunnel) whyNoAddress(svc *service.Service) string {
 	switch {
 	case !svc.CanDial:
 		return "no Dial policy"
-	case !t.config.Mode.Intercepts():
+	case !t.servesIntercepts():
 		return t.config.Mode.String() + " mode intercepts nothing"
 	case len(svc.Problems) > 0:
 		return "no usable intercept.v1"

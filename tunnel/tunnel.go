@@ -49,8 +49,8 @@ type Config struct {
 	Proxies map[string][]service.Proxy
 	// Forwards are the local ports that call Open with a fixed target. The tunnel is not ready without their services.
 	Forwards []Forward
-	// AnyTarget says that applications can name any target to Open, as through the proxy port.
-	AnyTarget bool
+	// ProxyAddr is the port through which applications name any TCP target to Open, or zero.
+	ProxyAddr netip.AddrPort
 	// Require lists targets without which the tunnel is not ready.
 	Require []route.Target
 
@@ -97,12 +97,13 @@ type Tunnel struct {
 	mu       sync.Mutex // guards the rest
 	networks []member   // indexed by service.Key.Network
 	stage    *status.Problem
+	ports    map[route.Listener]testablePort
 }
 
 // New returns a tunnel that holds what it is asked until Run has the first services. The caller closes it.
 func New(config Config) *Tunnel {
 	t := &Tunnel{
-		config: config, log: config.Log, started: time.Now(),
+		config: config, log: config.Log, started: time.Now(), ports: map[route.Listener]testablePort{},
 		dirty: make(chan struct{}, 1), settled: make(chan struct{}), flows: newFlowTable(config.MaxFlows),
 	}
 	t.life, t.end = context.WithCancel(context.Background())

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
@@ -32,13 +32,13 @@ func runDial(ctx context.Context, s *settings) error {
 	defer cancel()
 	return s.runOneOff(ctx, hasServices, func(c *sidecar) error {
 		flow, err := c.tunnel.Open(dialing, tunnel.Request{
-			Protocol: service.TCP, Src: netip.AddrPortFrom(loopback(), 0), To: target, ByServiceName: true, Resolve: true,
+			Protocol: service.TCP, Src: anyLoopbackPort(), To: target, ByServiceName: true, Resolve: true,
 		})
 		if err != nil {
 			return err
 		}
 		joined := make(chan error, 1)
-		go func() { joined <- stdio.Join(flow, os.Stdin, standardOutput{os.Stdout}) }()
+		go func() { joined <- stdio.Join(flow, os.Stdin, standardOutput{os.Stdout}, term.IsTerminal(unix.Stdin)) }()
 		select {
 		case err = <-joined:
 		case <-ctx.Done():

@@ -3,13 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"slices"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/doctor"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
 func runDoctor(ctx context.Context, s *settings) error {
@@ -37,7 +38,13 @@ func runDoctor(ctx context.Context, s *settings) error {
 	if fault.Is(poolErr, fault.BadConfig) {
 		return poolErr
 	}
+	if s.mode == tunnel.NoCapture && !s.proxyAddr.IsValid() && len(s.forwards) == 0 { // check what exec would need
+		s.proxyAddr = anyLoopbackPort()
+	}
+	c := s.newSidecar(dialer, true)
+	defer c.close()
 	config := doctor.Config{
+		Tunnel: c.tunnel, Proxy: s.proxyForClients(),
 		CredentialsErr: credentialsErr, Mode: s.mode, Pool: s.pool, CaptureFrom: s.capturedInterfaces(), DNS: s.dnsAddr, ResolvConf: s.resolvConf,
 		Dialer: dialer, EnrollmentDNS: s.enrollmentDNS, RuntimeVia: s.runtimeVia(), Targets: targets,
 		CheckPool:  func() error { return cmp.Or(poolErr, s.checkControllersOutsidePool(ctx, dialer, ids)) },
@@ -66,30 +73,33 @@ func runDoctor(ctx context.Context, s *settings) error {
 }
 
 // checkPorts opens the sidecar's ports, and closes them again.
-func (s *settings) checkPorts() error {
-	try := func(setting, address string, udp bool) error {
-		listener, err := net.Listen("tcp", address)
-		if err == nil {
-			err = listener.Close()
-		}
-		if udp {
-			socket, udpErr := net.ListenPacket("udp", address)
-			err = errors.Join(err, udpErr)
-			if udpErr == nil {
-				_ = socket.Close()
-			}
+func (s *settings) checkPorts() (first error) {
+	try := func(setting, network, address string) {
+		var socket io.Closer
+		var err error
+		if network == "udp" {
+			socket, err = net.ListenPacket(network, address)
+		} else {
+			socket, err = net.Listen(network, address)
 		}
 		if err != nil {
-			return s.cannotListen(setting, address, err)
+			first = cmp.Or(first, s.cannotListen(setting, address, err))
+			return
 		}
-		return nil
+		_ = socket.Close()
 	}
-	var dnsErr, healthErr error
 	if s.dnsAddr.IsValid() {
-		dnsErr = try("dns-addr", s.dnsAddr.String(), true)
+		try("dns-addr", "tcp", s.dnsAddr.String())
+		try("dns-addr", "udp", s.dnsAddr.String())
 	}
 	if s.healthAddr != "" {
-		healthErr = try("health-addr", s.healthAddr, false)
+		try("health-addr", "tcp", s.healthAddr)
 	}
-	return cmp.Or(dnsErr, healthErr)
+	if s.proxyAddr.IsValid() {
+		try("proxy-addr", "tcp", s.proxyAddr.String())
+	}
+	for _, f := range s.forwards {
+		try("forward", f.Protocol.String(), f.Addr.String())
+	}
+	return first
 }

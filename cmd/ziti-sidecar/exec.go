@@ -34,7 +34,7 @@ func runExec(ctx context.Context, s *settings) error {
 		return fault.New(fault.BadConfig, "the command after --: %w", err)
 	}
 	if !s.flags.Changed("proxy-addr") || !s.proxyAddr.IsValid() { // the variable may be that of a running sidecar
-		s.proxyAddr = netip.AddrPortFrom(loopback(), 0)
+		s.proxyAddr = anyLoopbackPort()
 	}
 	return s.runOneOff(ctx, isReady, func(c *sidecar) error {
 		command.Env = append(s.environ, s.proxyVariables(c.proxyForClients())...) //nolint:gocritic // of two equal names, the later one wins

@@ -48,6 +48,8 @@ func (s *settings) frontEndTable() []setting {
 
 func loopback() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
+func anyLoopbackPort() netip.AddrPort { return netip.AddrPortFrom(loopback(), 0) }
+
 func parseProxyAddr(text string) (netip.AddrPort, error) {
 	if text == off || text == "" {
 		return netip.AddrPort{}, nil
@@ -159,6 +161,7 @@ func (c *sidecar) openPort(setting string, l route.Listener, handler capture.Han
 	if err != nil {
 		return nil, c.cannotListen(setting, l.Addr.String(), err)
 	}
+	c.tunnel.AddPort(l, port)
 	c.ports = append(c.ports, port)
 	return port, nil
 }

@@ -36,7 +36,7 @@ func (s *settings) newSidecar(dialer *underlay.Dialer, oneOff bool) *sidecar {
 	c.budget = memory.NewBudget(func() { c.tunnel.Limited(memory.Limit) })
 	c.tunnel = tunnel.New(tunnel.Config{
 		Mode: s.mode, DialOnly: oneOff, Pool: s.pool, Book: c.book, Names: s.nameConfig(dialer),
-		Proxies: s.compat.proxies, Forwards: s.forwards, AnyTarget: s.proxyAddr.IsValid(), Require: s.require,
+		Proxies: s.compat.proxies, Forwards: s.forwards, ProxyAddr: s.proxyAddr, Require: s.require,
 		Hold: s.hold, UDPIdle: s.udpIdle, Drain: s.drain, MaxFlows: s.maxFlows, Budget: c.budget,
 		Underlay: dialer, Observer: c.metrics, Log: s.log, LogFlows: s.logConnections,
 	})

@@ -39,6 +39,11 @@ func (p *Port) Number() uint16 {
 	return addr.Port()
 }
 
+// Expect is Capture.Expect for this socket.
+func (p *Port) Expect(test route.Arrival) (arrived <-chan struct{}, forget func()) {
+	return p.intake.expected.add(test)
+}
+
 // Close stops listening and ends the UDP flows. TCP connections are the Handler's to close.
 func (p *Port) Close() {
 	_ = p.socket.Close()

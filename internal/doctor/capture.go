@@ -60,6 +60,9 @@ func (c Config) runningCapture(ctx context.Context) []Result {
 	detail := "a sidecar is running, and holds its ports"
 	if c.running.Path != nil {
 		detail = "a sidecar is running, and a test connection reached it"
+		if c.running.Path.Dst == c.Proxy {
+			detail = "a sidecar is running, and a test connection reached its proxy"
+		}
 	}
 	err = ApplicationPath(ctx, *c.Sidecar, *c.running)
 	return withWarnings(judged("capture", err, "%s%s", detail, from(report.Capture.Interfaces)), report.Capture.Warnings)

@@ -27,6 +27,11 @@ type Config struct {
 	Enrollment     *enroll.Options
 	CredentialsErr error
 
+	// Tunnel hosts nothing, and has joined no network yet. Run runs it, and the caller closes it.
+	Tunnel *tunnel.Tunnel
+	// Proxy is where a sidecar with these settings has its proxy, or zero.
+	Proxy netip.AddrPort
+
 	Mode        tunnel.Mode
 	Pool        netip.Prefix
 	CaptureFrom capture.Interfaces

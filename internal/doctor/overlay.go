@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/addrbook"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
@@ -54,10 +53,9 @@ func (c Config) skipped(checks, why string) Result {
 	return result(Skip, "the rest", "%s: %s", strings.TrimPrefix(strings.Join(names, ", "), ", "), why)
 }
 
-// enrolled runs a tunnel of its own that captures and hosts nothing, and reports what it meets.
+// enrolled runs the tunnel with no capture, and reports what it meets.
 func (c Config) enrolled(ctx context.Context) []Result {
-	t := tunnel.New(tunnel.Config{Mode: c.Mode, Pool: c.Pool, Book: addrbook.Open(c.Pool, "", c.Log), DialOnly: true, Log: c.Log})
-	defer t.Close()
+	t := c.Tunnel
 	for i, config := range c.Networks {
 		config.Index, config.OnChange, config.ReadOnly = i, t.Changed, true
 		t.Join(overlay.New(config))

@@ -45,7 +45,9 @@ func (c Config) pod(ctx context.Context) []Result {
 	} else {
 		results = append(results, c.idleCapture(privileges.Outcome == OK)...)
 	}
-	results = append(results, judged("pool", c.CheckPool(), "%s holds none of the pod's or the cluster's known addresses", c.Pool))
+	if c.Mode.Intercepts() {
+		results = append(results, judged("pool", c.CheckPool(), "%s holds none of the pod's or the cluster's known addresses", c.Pool))
+	}
 	if c.DNS.IsValid() {
 		results = append(results, Resolver(c.ResolvConf, c.DNS))
 	}

@@ -16,7 +16,8 @@ type Flow interface {
 
 // Join copies both ways, and ends flow. The end of in is a half-close, and out is closed when the far side has finished.
 // It returns nil only if each side got all that the other sent. A read of in may still be waiting afterwards.
-func Join(flow Flow, in io.Reader, out io.WriteCloser) error {
+// An interactive session ends as soon as the far side has finished, since a terminal's input has no end of its own.
+func Join(flow Flow, in io.Reader, out io.WriteCloser, interactive bool) error {
 	defer flow.Abort()
 	uploaded := make(chan error, 1)
 	go func() { uploaded <- upload(flow, in) }()
@@ -34,9 +35,12 @@ func Join(flow Flow, in io.Reader, out io.WriteCloser) error {
 		}
 		return err
 	}
+	if interactive {
+		return nil
+	}
 	select {
 	case err = <-uploaded:
-	case <-flow.Done(): // the far side has hung up, and a terminal's input never ends
+	case <-flow.Done(): // the far side has hung up, and takes no more input
 		select {
 		case err = <-uploaded:
 		default:
