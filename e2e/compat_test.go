@@ -141,3 +141,38 @@ func TestProxyConfigOpensALocalPort(t *testing.T) {
 		expectTurnedAway(t, pod, "127.0.0.1:9001")
 	})
 }
+
+func TestTheOldProxyTakesInterceptedNamesAndAddresses(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		c.PutServices(t, selfNaming(t, c, "low", harness.Intercept("tcp", "*.vendor.test", 80)), selfNaming(t, c, "high", harness.Intercept("tcp", "*.vendor.test", 8001)))
+		pod := newOldPod(t, c, cluster.PodSpec{Unprivileged: true})
+		own := pod.IPv4.String()
+		startReady(t, pod, "proxy", "a.vendor.test:8001", "b.vendor.test:127.0.0.1:8002", "high:"+own+":8003")
+		expectReplies(t, pod, map[string]string{own + ":8001": "high", "127.0.0.1:8002": "low", own + ":8003": "high"})
+		expectTurnedAway(t, pod, own+":8002", "127.0.0.1:8003")
+		pod.Sidecar(t, "wait", "a.vendor.test", "b.vendor.test:80", "high").ExpectExit(t, 0)
+		pod.Sidecar(t, "wait", "--timeout=2s", "c.vendor.test").ExpectFailure(t, exitOverlay, "no_intercept")
+	})
+}
+
+func TestWaitDoesNotSpeakForASecondProxyUnasked(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		c.AddGateway(t)
+		pod := newOldPod(t, c, cluster.PodSpec{Unprivileged: true})
+		startReady(t, pod, "proxy", "gateway:8001")
+		second := pod.Sidecar(t, "proxy", "late:8002", pollOften)
+		second.AwaitOutput(t, `"level":"ERROR"`, "port_in_use")
+
+		pod.Sidecar(t, "wait", briefly).ExpectFailure(t, exitOverlay, "no_service", "late is required")
+		pod.Sidecar(t, "wait", "--health-addr=:12496").ExpectExit(t, 0)
+		c.AddService(t, "late", harness.Reply("late"))
+		pod.Sidecar(t, "wait").ExpectExit(t, 0, "warning: several sidecars")
+		pod.Sidecar(t, "status").ExpectExit(t, 0, "warning: several sidecars")
+		expectReplies(t, pod, map[string]string{"127.0.0.1:8001": harness.Answer, "127.0.0.1:8002": "late"})
+
+		second.Kill()
+		if output := pod.Sidecar(t, "wait").ExpectExit(t, 0).Output(); strings.Contains(output, "warning") {
+			t.Error(output)
+		}
+	})
+}
