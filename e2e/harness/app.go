@@ -26,7 +26,7 @@ func (p *Pod) DialUDP(t testing.TB, address string) *net.UDPConn {
 
 func (p *Pod) dial(t testing.TB, network, address string) net.Conn {
 	t.Helper()
-	ctx, cancel := patiently()
+	ctx, cancel := timeoutContext()
 	defer cancel()
 	conn, err := p.DialContext(ctx, network, address)
 	must(t, err)
@@ -53,7 +53,7 @@ func (p *Pod) Query(t testing.TB, network, name string, kind uint16) *dns.Msg {
 
 // Answers makes one HTTP request to "host:port", and returns an error unless the reply's body is want.
 func (p *Pod) Answers(address, want string) error {
-	ctx, cancel := patiently()
+	ctx, cancel := timeoutContext()
 	defer cancel()
 	_, body, err := p.Get(ctx, "http://"+address+"/")
 	if err == nil && body != want {

@@ -35,7 +35,7 @@ func Echo(conn *net.TCPConn) {
 }
 
 // Serve runs a TCP backend in the cluster until the test ends. The router reaches any address; pods reach those of the
-// world, such as cluster.PublicIPv4.
+// internet, such as cluster.PublicIPv4.
 func (c *Cluster) Serve(t testing.TB, address string, handler Handler) netip.AddrPort {
 	t.Helper()
 	listener, err := net.Listen("tcp", address)

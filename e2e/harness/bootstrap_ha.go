@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/openziti/edge-api/rest_model"
+
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
@@ -78,7 +80,9 @@ func (r *realNetwork) addController(hop cluster.Hop) error {
 
 // addRouter creates and enrolls a router like quickstart's: public, and with a tunneler.
 func (r *realNetwork) addRouter(hop cluster.Hop) error {
-	id, err := r.create("edge-routers", object{"name": "router-" + instance(hop.Index), "roleAttributes": []string{"public"}, "isTunnelerEnabled": true})
+	id, err := r.create("edge-routers", rest_model.EdgeRouterCreate{
+		Name: new("router-" + instance(hop.Index)), RoleAttributes: &rest_model.Attributes{"public"}, IsTunnelerEnabled: true,
+	})
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (o Options) skipUnsupported(t *testing.T) {
 	t.Helper()
 	switch {
 	case !Real() && o.NeedsReal != "":
-		t.Skipf("NOT RUN: %s needs %s", o.NeedsReal, zitiVariable)
+		t.Skipf("NOT RUN: set %s, since only a real network has %s", zitiVariable, o.NeedsReal)
 	case Real() && o.NeedsTestnet != "":
 		t.Skipf("NOT RUN on a real controller: only the test network has %s", o.NeedsTestnet)
 	case ZitiMajor() >= 2 && o.Legacy:
@@ -76,12 +76,12 @@ type overlay interface {
 	StopRouter(i int)
 }
 
-type embedded struct{ *testnet.Network }
+type testNetwork struct{ *testnet.Network }
 
-func (e embedded) ListTerminators() ([]testnet.Terminator, error) { return e.Terminators(), nil }
+func (n testNetwork) ListTerminators() ([]testnet.Terminator, error) { return n.Terminators(), nil }
 
-func (e embedded) EndSessions(id string) error {
-	e.EndLogins(id)
+func (n testNetwork) EndSessions(id string) error {
+	n.EndLogins(id)
 	return nil
 }
 
@@ -113,7 +113,7 @@ func newCluster(t *testing.T, options Options) *Cluster {
 		AccessTokenLife: options.AccessTokenLife, RefreshTokenLife: options.RefreshTokenLife,
 	})
 	must(t, err)
-	return &Cluster{options, underlay, embedded{network}}
+	return &Cluster{options, underlay, testNetwork{network}}
 }
 
 // Testnet gives what only the test network has: the appData of dials, loss, hooks on the API, open circuits.
@@ -122,7 +122,7 @@ func (c *Cluster) Testnet(t testing.TB) *testnet.Network {
 	if c.Options.NeedsTestnet == "" {
 		t.Fatal("a test that uses the test network's own features must set Options.NeedsTestnet")
 	}
-	return c.overlay.(embedded).Network
+	return c.overlay.(testNetwork).Network
 }
 
 // feature returns the overlay as T, for an operation that the test network may lack.

@@ -60,7 +60,7 @@ func poll(limit time.Duration, check func() error) error {
 	}
 }
 
-func patiently() (context.Context, context.CancelFunc) {
+func timeoutContext() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), Patience)
 }
 

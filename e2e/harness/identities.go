@@ -53,9 +53,14 @@ func (r *realNetwork) AddIdentity(spec testnet.Identity) (testnet.Enrollment, er
 	if err != nil {
 		return testnet.Enrollment{}, err
 	}
-	enrollment := object{"identityId": id, "method": "ott", "expiresAt": time.Now().Add(cmp.Or(spec.TokenLife, testnet.DefaultTokenLife))}
+	enrollment := struct {
+		IdentityID string    `json:"identityId"`
+		Method     string    `json:"method"`
+		CA         string    `json:"caId,omitempty"`
+		ExpiresAt  time.Time `json:"expiresAt"`
+	}{id, "ott", spec.CA, time.Now().Add(cmp.Or(spec.TokenLife, testnet.DefaultTokenLife))}
 	if spec.CA != "" {
-		enrollment["method"], enrollment["caId"] = "ottca", spec.CA
+		enrollment.Method = "ottca"
 	}
 	enrollmentID, err := r.create("enrollments", enrollment)
 	if err != nil {
@@ -74,7 +79,10 @@ func (r *realNetwork) DeleteIdentity(id string) error {
 
 func (r *realNetwork) RequestRenewal(id string) error {
 	return r.forEachOwned(id, "authenticators", func(path string) error {
-		return r.call(http.MethodPost, path+"/request-extend", object{"rollKeys": true}, nil)
+		body := struct {
+			RollKeys bool `json:"rollKeys"`
+		}{true}
+		return r.call(http.MethodPost, path+"/request-extend", body, nil)
 	})
 }
 
@@ -104,9 +112,9 @@ func (r *realNetwork) forEachOwned(id, kind string, do func(path string) error) 
 func (r *realNetwork) AddCA(ca *pki.Pair, roles []string) (added testnet.Enrollment, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	added.ID, err = r.create("cas", object{
-		"name": rand.Text(), "certPem": pki.PEM(ca.Chain[0]), "identityRoles": append([]string{}, roles...),
-		"isAuthEnabled": true, "isOttCaEnrollmentEnabled": true, "isAutoCaEnrollmentEnabled": true,
+	added.ID, err = r.create("cas", rest_model.CaCreate{
+		Name: new(rand.Text()), CertPem: new(pki.PEM(ca.Chain[0])), IdentityRoles: append([]string{}, roles...),
+		IsAuthEnabled: new(true), IsOttCaEnrollmentEnabled: new(true), IsAutoCaEnrollmentEnabled: new(true),
 	})
 	if err != nil {
 		return added, err

@@ -12,14 +12,13 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/openziti/edge-api/rest_model"
+
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
 // pageSize is the most that a controller lists at once.
 const pageSize = 500
-
-// object is the body of a request to the management API.
-type object map[string]any
 
 type entity struct {
 	ID   string `json:"id,omitempty"`
@@ -103,7 +102,7 @@ func (r *realNetwork) request(method, path string, body, result any) error {
 func (r *realNetwork) logIn() error {
 	var session struct{ Token string }
 	r.session = ""
-	err := r.request(http.MethodPost, "authenticate?method=password", object{"username": "admin", "password": "admin"}, &session)
+	err := r.request(http.MethodPost, "authenticate?method=password", rest_model.Authenticate{Username: "admin", Password: "admin"}, &session)
 	r.session = session.Token
 	return err
 }

@@ -53,9 +53,10 @@ func TestDeleteTerminatorsLeavesOtherServices(t *testing.T) {
 func TestRequireOSChangesAPolicyInUse(t *testing.T) {
 	Run(t, Options{NeedsReal: "posture checks"}, func(t *testing.T, c *Cluster) {
 		c.AddGateway(t)
-		sdk := join(t, c, Agents)
-		must(t, ask(sdk, "gateway"))
+		must(t, ask(join(t, c, Agents), "gateway"))
 		c.RequireOS(t, Agents, "Windows")
+		// With OIDC, ziti 1.6 goes on accepting a service session from before the change.
+		sdk := stock.Join(t, c.AddIdentity(t, testnet.Identity{Name: "later", Roles: []string{Agents}}).Token)
 		Eventually(t, "a refused dial", func() error {
 			if _, err := sdk.DialWithOptions("gateway", &ziti.DialOptions{ConnectTimeout: time.Second}); err == nil {
 				return errors.New("the dial worked")

@@ -139,7 +139,7 @@ func (p *Pod) Up(t testing.TB, flags ...string) *Process {
 
 // Probe fetches a path of the sidecar's health address from inside the pod.
 func (p *Pod) Probe(path string) (status int, body string, err error) {
-	ctx, cancel := patiently()
+	ctx, cancel := timeoutContext()
 	defer cancel()
 	return p.Get(ctx, "http://"+healthAddress+path)
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/openziti/edge-api/rest_model"
+
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 )
 
@@ -23,6 +25,12 @@ type realService struct {
 	configs map[string]string // ids, by type
 }
 
+// policyPatch changes the roles of a policy, and leaves those that it omits as they are.
+type policyPatch struct {
+	ServiceRoles      []string `json:"serviceRoles,omitempty"`
+	PostureCheckRoles []string `json:"postureCheckRoles,omitempty"`
+}
+
 // setUpPolicies narrows quickstart's service edge router policy, lets the routers host, and learns the config types.
 func (r *realNetwork) setUpPolicies() error {
 	policies, err := list[entity](r, "service-edge-router-policies")
@@ -30,7 +38,7 @@ func (r *realNetwork) setUpPolicies() error {
 		return err
 	}
 	for _, policy := range policies {
-		narrowed := object{"serviceRoles": []string{"#" + routedAttribute}}
+		narrowed := policyPatch{ServiceRoles: []string{"#" + routedAttribute}}
 		if err := r.call(http.MethodPatch, "service-edge-router-policies/"+policy.ID, narrowed, nil); err != nil {
 			return err
 		}
@@ -62,9 +70,9 @@ func (r *realNetwork) permit(permission, name string, identities ...string) (err
 	if r.policies[name] != "" {
 		return nil
 	}
-	r.policies[name], err = r.create("service-policies", object{
-		"name": name, "type": permission, "semantic": "AnyOf",
-		"identityRoles": identities, "serviceRoles": []string{"#" + name},
+	r.policies[name], err = r.create("service-policies", rest_model.ServicePolicyCreate{
+		Name: &name, Type: new(rest_model.DialBind(permission)), Semantic: new(rest_model.SemanticAnyOf),
+		IdentityRoles: identities, ServiceRoles: []string{"#" + name},
 	})
 	return err
 }
@@ -100,11 +108,12 @@ func (r *realNetwork) putService(spec testnet.Service) error {
 		}
 		configs = append(configs, s.configs[kind])
 	}
-	body := object{"name": spec.Name, "configs": configs, "roleAttributes": attributes, "encryptionRequired": !spec.Plaintext}
+	body := rest_model.ServiceCreate{Name: &spec.Name, Configs: configs, RoleAttributes: attributes, EncryptionRequired: new(!spec.Plaintext)}
 	if s.id != "" {
 		return r.call(http.MethodPut, "services/"+s.id, body, nil)
 	}
-	if s.id, err = r.create("services", body); err == nil {
+	s.id, err = r.create("services", body)
+	if err == nil {
 		r.services[spec.Name] = s
 	}
 	return err
@@ -112,16 +121,21 @@ func (r *realNetwork) putService(spec testnet.Service) error {
 
 // putConfig edits the service's config of a type, or creates it, and the type too if that is new.
 func (r *realNetwork) putConfig(s *realService, kind, text string) (err error) {
-	body := object{"name": rand.Text(), "data": json.RawMessage(text)}
+	body := struct {
+		Name   string          `json:"name"`
+		Data   json.RawMessage `json:"data"`
+		TypeID string          `json:"configTypeId,omitempty"`
+	}{Name: rand.Text(), Data: json.RawMessage(text)}
 	if id := s.configs[kind]; id != "" {
 		return r.call(http.MethodPut, "configs/"+id, body, nil)
 	}
 	if r.types[kind] == "" {
-		if r.types[kind], err = r.create("config-types", object{"name": kind}); err != nil {
+		r.types[kind], err = r.create("config-types", entity{Name: kind})
+		if err != nil {
 			return err
 		}
 	}
-	body["configTypeId"] = r.types[kind]
+	body.TypeID = r.types[kind]
 	s.configs[kind], err = r.create("configs", body)
 	return err
 }

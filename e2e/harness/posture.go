@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"net/http"
 	"testing"
+
+	"github.com/openziti/edge-api/rest_model"
 )
 
 // RequireOS has the dial policy of a role demand an operating system, such as "Linux", in the place of any earlier
@@ -22,11 +24,13 @@ func (r *realNetwork) requireOS(role, system string) error {
 	if err := r.permit("Dial", policy, "#"+role); err != nil {
 		return err
 	}
-	id, err := r.create("posture-checks", object{
-		"name": rand.Text(), "typeId": "OS", "operatingSystems": []object{{"type": system, "versions": []string{">=3.0.0"}}},
-	})
+	check := &rest_model.PostureCheckOperatingSystemCreate{
+		OperatingSystems: []*rest_model.OperatingSystem{{Type: new(rest_model.OsType(system)), Versions: []string{">=3.0.0"}}},
+	}
+	check.SetName(new(rand.Text()))
+	id, err := r.create("posture-checks", check)
 	if err != nil {
 		return err
 	}
-	return r.call(http.MethodPatch, "service-policies/"+r.policies[policy], object{"postureCheckRoles": []string{"@" + id}}, nil)
+	return r.call(http.MethodPatch, "service-policies/"+r.policies[policy], policyPatch{PostureCheckRoles: []string{"@" + id}}, nil)
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// exitPatience outlasts the default --timeout of the sidecar's commands, so that they get to explain themselves.
-	exitPatience = 90 * time.Second
+	// exitTimeout outlasts the default --timeout of the sidecar's commands, so that they get to explain themselves.
+	exitTimeout = 90 * time.Second
 	// shownOutput is how much of a process's last output a failed test shows.
 	shownOutput = 8 << 10
 )
@@ -48,8 +48,8 @@ func (p *Process) Wait(t testing.TB) int {
 	t.Helper()
 	select {
 	case <-p.Done():
-	case <-time.After(exitPatience):
-		t.Fatalf("%s still runs after %s", p.name, exitPatience)
+	case <-time.After(exitTimeout):
+		t.Fatalf("%s still runs after %s", p.name, exitTimeout)
 	}
 	return p.ExitCode()
 }

@@ -47,7 +47,7 @@ const (
 	cacheVariable   = "E2E_ZITI_CACHE"
 	// stateVariable tells the sandboxes where the bootstrapped state is.
 	stateVariable = "E2E_ZITI_STATE"
-	// taskVariable has a sandboxed run do a piece of set-up in the place of tests.
+	// taskVariable tells a sandboxed run to bootstrap the real network instead of running tests.
 	taskVariable = "E2E_TASK"
 	// unavailableVariable holds the reason why no test can run.
 	unavailableVariable = "E2E_UNAVAILABLE"
@@ -74,6 +74,7 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
+// inside runs in a sandbox, for one test or for the bootstrap.
 func inside(m *testing.M) (int, error) {
 	if err := sandbox.Prepare(); errors.Is(err, sandbox.ErrUnavailable) {
 		return exitUnavailable, err
@@ -95,7 +96,8 @@ func inside(m *testing.M) (int, error) {
 	return 0, nil
 }
 
-// outside prepares what all tests share, and leaves it in the environment for their sandboxes.
+// outside runs in the process that `go test` started. It prepares what all tests share, and leaves it in the
+// environment for their sandboxes.
 func outside(m *testing.M) (int, error) {
 	dir, err := os.MkdirTemp("", "e2e")
 	if err != nil {
@@ -109,12 +111,13 @@ func outside(m *testing.M) (int, error) {
 	if err != nil {
 		return 1, fmt.Errorf("%s: %w", cacheVariable, err)
 	}
-	if err := errors.Join(os.Setenv(stateVariable, state), widenParallelism()); err != nil {
+	if err := errors.Join(os.Setenv(stateVariable, state), raiseParallelism()); err != nil {
 		return 1, err
 	}
 	setUp := exec.Command("/proc/self/exe")
 	setUp.Env, setUp.Stderr = append(os.Environ(), taskVariable+"=bootstrap"), os.Stderr
-	if err = sandbox.Run(setUp); errors.Is(err, sandbox.ErrUnavailable) || setUp.ProcessState.ExitCode() == exitUnavailable {
+	err = sandbox.Run(setUp)
+	if errors.Is(err, sandbox.ErrUnavailable) || setUp.ProcessState.ExitCode() == exitUnavailable {
 		fmt.Fprintln(os.Stderr, "e2e: NO TEST CAN RUN:", sandbox.ErrUnavailable)
 		err = os.Setenv(unavailableVariable, sandbox.ErrUnavailable.Error())
 	}
@@ -155,8 +158,8 @@ func findBinaries(dir string) error {
 	return nil
 }
 
-// widenParallelism raises the default of -parallel, except for real controllers, which are busy enough.
-func widenParallelism() error {
+// raiseParallelism raises the default of -parallel, except for real controllers, which are busy enough.
+func raiseParallelism() error {
 	keep := Real()
 	flag.Visit(func(given *flag.Flag) { keep = keep || given.Name == "test.parallel" })
 	if keep {

@@ -32,7 +32,8 @@ func (p *Pod) scrape() (Scraped, error) {
 	page := Scraped{}
 	for line := range strings.Lines(body) {
 		if at := strings.LastIndexByte(line, ' '); at > 0 && line[0] != '#' {
-			if page[line[:at]], err = strconv.ParseFloat(strings.TrimSpace(line[at:]), 64); err != nil {
+			page[line[:at]], err = strconv.ParseFloat(strings.TrimSpace(line[at:]), 64)
+			if err != nil {
 				return nil, err
 			}
 		}

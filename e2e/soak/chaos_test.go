@@ -18,13 +18,13 @@ import (
 const (
 	shortestFault = 200 * time.Millisecond
 	longestFault  = 25 * time.Second
-	longestCalm   = 8 * time.Second
-	// realControllerNeeds is the shortest soak that can spare the 15 s which a real controller takes to come back.
-	realControllerNeeds = 2 * time.Minute
-	lossFraction        = 0.02
+	longestPause  = 8 * time.Second
+	// minSoakForControllerStop is the shortest soak that can spare the 15 s which a real controller takes to come back.
+	minSoakForControllerStop = 2 * time.Minute
+	lossFraction             = 0.02
 )
 
-// fault is one way to break the scene. Two of the same subject are never in force together.
+// fault is one way to break the fixture. Two of the same subject are never in force together.
 type fault struct {
 	subject, how string
 	begin, end   func()
@@ -32,14 +32,14 @@ type fault struct {
 
 func (f fault) String() string { return f.subject + " " + f.how }
 
-// chaos breaks and heals the scene, on the test's goroutine.
+// chaos breaks and heals the fixture, on the test's goroutine.
 type chaos struct {
-	*scene
+	*fixture
 	t        *testing.T
 	random   *rand.Rand
 	duration time.Duration
 
-	deck    []fault
+	pending []fault
 	deleted map[target]bool
 
 	injected        map[string]int
@@ -47,32 +47,32 @@ type chaos struct {
 	slowestRecovery time.Duration
 }
 
-// run alternates calm and faults until the duration has passed. It leaves everything healed, and every service in place.
+// run alternates pauses and faults until the duration has passed. It leaves everything healed, and every service in place.
 func (c *chaos) run() {
 	c.deleted, c.injected = map[target]bool{}, map[string]int{}
 	for until := time.Now().Add(c.duration); time.Now().Before(until); {
-		calm := min(c.duration/30, longestCalm)
-		time.Sleep(calm / 2)
+		pause := min(c.duration/30, longestPause)
+		time.Sleep(pause / 2)
 		c.churn(churned()[c.random.IntN(len(churned()))])
-		time.Sleep(calm / 2)
-		c.strike()
+		time.Sleep(pause / 2)
+		c.injectFaults()
 	}
 	for service := range c.deleted {
 		c.churn(service)
 	}
 }
 
-// strike injects a fault, at times with a second one: DNS, for one, matters only while something reconnects.
-func (c *chaos) strike() {
-	faults := []fault{c.draw()}
+// injectFaults injects a fault, at times with a second one: a DNS fault, for example, matters only while something reconnects.
+func (c *chaos) injectFaults() {
+	faults := []fault{c.nextFault()}
 	if c.random.IntN(2) == 0 {
-		if second := c.draw(); second.subject != faults[0].subject {
+		if second := c.nextFault(); second.subject != faults[0].subject {
 			faults = append(faults, second)
 		} else {
-			c.deck = append(c.deck, second)
+			c.pending = append(c.pending, second)
 		}
 	}
-	length := spread(c.random, shortestFault, min(max(c.duration/12, shortestFault), longestFault))
+	length := logUniform(c.random, shortestFault, min(max(c.duration/12, shortestFault), longestFault))
 	began := time.Now()
 	var names []string
 	for _, f := range faults {
@@ -90,14 +90,14 @@ func (c *chaos) strike() {
 	c.t.Logf("%s %s for %.1fs; answers %.1fs later", clock(began), what, length.Seconds(), recovery.Seconds())
 }
 
-// draw deals from a shuffled deck, so that every fault comes up before any is repeated.
-func (c *chaos) draw() fault {
-	if len(c.deck) == 0 {
-		c.deck = c.faults()
-		c.random.Shuffle(len(c.deck), func(i, j int) { c.deck[i], c.deck[j] = c.deck[j], c.deck[i] })
+// nextFault goes through the faults in a shuffled order, so that every fault comes up before any is repeated.
+func (c *chaos) nextFault() fault {
+	if len(c.pending) == 0 {
+		c.pending = c.faults()
+		c.random.Shuffle(len(c.pending), func(i, j int) { c.pending[i], c.pending[j] = c.pending[j], c.pending[i] })
 	}
-	next := c.deck[0]
-	c.deck = c.deck[1:]
+	next := c.pending[0]
+	c.pending = c.pending[1:]
 	return next
 }
 
@@ -111,13 +111,13 @@ func (c *chaos) faults() (all []fault) {
 			all = append(all, fault{string(hop.Kind), string(how), func() { c.Break(c.t, hop, how) }, func() { c.Heal(c.t, hop) }})
 		}
 	}
-	for _, car := range c.sidecars() {
+	for _, side := range c.sidecars() {
 		all = append(all, fault{
-			car.role + " sidecar", "paused",
-			func() { car.process.Send(c.t, syscall.SIGSTOP) }, func() { car.process.Send(c.t, syscall.SIGCONT) },
+			side.role + " sidecar", "paused",
+			func() { side.process.Send(c.t, syscall.SIGSTOP) }, func() { side.process.Send(c.t, syscall.SIGCONT) },
 		})
 	}
-	if !harness.Real() || c.duration >= realControllerNeeds {
+	if !harness.Real() || c.duration >= minSoakForControllerStop {
 		all = append(all, stopped(cluster.Controller(0)))
 	}
 	if !harness.Real() {

@@ -50,11 +50,11 @@ func (d *datagrams) run(stop context.Context, pod *harness.Pod, address string, 
 func (d *datagrams) send(conn net.Conn, flow uint64, random *rand.Rand) {
 	for range bursts {
 		for range burstSize {
-			content := make([]byte, spread(random, 1, largestDatagram))
+			content := make([]byte, logUniform(random, 1, largestDatagram))
 			for i := range content {
 				content[i] = byte(random.Uint32())
 			}
-			_, _ = conn.Write(seal(flow, content)) // one that is refused counts as lost
+			_, _ = conn.Write(withChecksum(flow, content)) // one that is refused counts as lost
 			d.sent.Add(1)
 		}
 		time.Sleep(burstGap)
@@ -76,12 +76,12 @@ func (d *datagrams) receive(conn net.Conn, flow uint64) {
 	}
 }
 
-// seal puts before content a checksum of it and of its flow.
-func seal(flow uint64, content []byte) []byte {
+// withChecksum puts before content a checksum of it and of its flow.
+func withChecksum(flow uint64, content []byte) []byte {
 	sum := sha256.Sum256(append(binary.BigEndian.AppendUint64(nil, flow), content...))
 	return append(sum[:], content...)
 }
 
 func intact(flow uint64, datagram []byte) bool {
-	return len(datagram) > sha256.Size && bytes.Equal(datagram, seal(flow, datagram[sha256.Size:]))
+	return len(datagram) > sha256.Size && bytes.Equal(datagram, withChecksum(flow, datagram[sha256.Size:]))
 }

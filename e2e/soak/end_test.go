@@ -31,31 +31,31 @@ func (o outcome) String() string {
 	return [outcomes]string{"whole", "reset", "silently short", "hung", "corrupt"}[o]
 }
 
-// verdict is what one end saw.
-type verdict struct {
+// observation is what one end saw.
+type observation struct {
 	outcome  outcome
 	received int
 	err      error
 }
 
-func (v verdict) String() string {
+func (v observation) String() string {
 	return fmt.Sprintf("%s after %d bytes (%v)", v.outcome, v.received, v.err)
 }
 
 var errWrongBytes = errors.New("these are not the bytes that were sent")
 
 // end is one end of a stream. It never cuts its own output short while the socket takes it, so a short stream at the
-// other end is the doing of what lies between.
+// other end was cut by a sidecar or the overlay.
 type end struct {
 	conn    *net.TCPConn
 	order   order
 	in, out payload
-	// patience is how long nothing may move in either direction.
-	patience time.Duration
+	// idleTimeout is how long nothing may move in either direction.
+	idleTimeout time.Duration
 }
 
-// play sends and receives, and judges what it saw. The caller closes conn.
-func (e end) play() verdict {
+// run sends and receives, and reports what it saw. The caller closes conn.
+func (e end) run() observation {
 	turn, sent := make(chan struct{}), make(chan error, 1)
 	go func() {
 		if e.order == afterEOF || e.order == afterAll {
@@ -65,11 +65,11 @@ func (e end) play() verdict {
 	}()
 	received, readErr := e.receive(func() { close(turn) })
 	writeErr := <-sent
-	return verdict{judge(received, e.in.size, readErr, writeErr), received, errors.Join(readErr, writeErr)}
+	return observation{classify(received, e.in.size, readErr, writeErr), received, errors.Join(readErr, writeErr)}
 }
 
-// judge names the outcome of an end whose reading stopped with readErr, which is io.EOF for a clean end.
-func judge(received, want int, readErr, writeErr error) outcome {
+// classify names the outcome of an end whose reading stopped with readErr, which is io.EOF for a clean end.
+func classify(received, want int, readErr, writeErr error) outcome {
 	switch {
 	case errors.Is(readErr, errWrongBytes):
 		return corrupt
@@ -86,7 +86,7 @@ func judge(received, want int, readErr, writeErr error) outcome {
 	return whole
 }
 
-func (e end) moved() { _ = e.conn.SetDeadline(time.Now().Add(e.patience)) }
+func (e end) extendDeadline() { _ = e.conn.SetDeadline(time.Now().Add(e.idleTimeout)) }
 
 func (e end) send() error {
 	source, buffer := e.out.bytes(), make([]byte, e.out.piece)
@@ -95,7 +95,7 @@ func (e end) send() error {
 		if n == 0 {
 			break
 		}
-		e.moved()
+		e.extendDeadline()
 		if _, err := e.conn.Write(buffer[:n]); err != nil {
 			return err
 		}
@@ -114,14 +114,15 @@ func (e end) receive(yield func()) (received int, err error) {
 	yielded := false
 	time.Sleep(e.in.stall)
 	for err == nil {
-		e.moved()
+		e.extendDeadline()
 		var n int
 		n, err = e.conn.Read(got)
 		if have, _ := io.ReadFull(source, want[:n]); !bytes.Equal(got[:n], want[:have]) {
 			err = errWrongBytes
 			break
 		}
-		if received += n; e.order == afterAll && received == e.in.size && !yielded {
+		received += n
+		if e.order == afterAll && received == e.in.size && !yielded {
 			yielded = true
 			yield()
 		}

@@ -53,32 +53,33 @@ func newPlan(seed, number uint64, longest time.Duration) plan {
 	random := rand.New(rand.NewPCG(seed, number))
 	orders := [][2]order{{atOnce, atOnce}, {atOnce, afterEOF}, {afterEOF, atOnce}, {keepingOpen, afterAll}}[random.IntN(4)]
 	p := plan{client: orders[0], backend: orders[1], up: newPayload(random), down: newPayload(random)}
-	if p.service = steady()[random.IntN(len(steady()))]; random.IntN(8) == 0 {
+	p.service = steady()[random.IntN(len(steady()))]
+	if random.IntN(8) == 0 {
 		p.service = churned()[random.IntN(len(churned()))]
 	}
-	odd := []*payload{&p.up, &p.down}[random.IntN(2)]
+	unusual := []*payload{&p.up, &p.down}[random.IntN(2)]
 	switch roll := random.IntN(200); {
 	case roll < 2: // large
-		odd.size, odd.piece = spread(random, 1<<20, 8<<20), bufferSize
+		unusual.size, unusual.piece = logUniform(random, 1<<20, 8<<20), bufferSize
 	case roll < 3: // more than the buffers on the way hold, for a reader that pauses
-		odd.size, odd.piece, odd.stall = 6<<20, bufferSize, spread(random, time.Second, min(longest, 15*time.Second))
+		unusual.size, unusual.piece, unusual.stall = 6<<20, bufferSize, logUniform(random, time.Second, min(longest, 15*time.Second))
 	case roll < 9: // a slow reader
-		odd.size, odd.piece, odd.lag = spread(random, 64<<10, 1<<20), bufferSize, 20*time.Millisecond
-	case roll < 15: // events, as from a model
-		odd.piece, odd.gap = 100, 100*time.Millisecond
-		odd.size = odd.piece * int(spread(random, time.Second, longest)/odd.gap)
+		unusual.size, unusual.piece, unusual.lag = logUniform(random, 64<<10, 1<<20), bufferSize, 20*time.Millisecond
+	case roll < 15: // small events at a steady pace
+		unusual.piece, unusual.gap = 100, 100*time.Millisecond
+		unusual.size = unusual.piece * int(logUniform(random, time.Second, longest)/unusual.gap)
 	}
 	return p
 }
 
 func newPayload(random *rand.Rand) payload {
-	p := payload{size: spread(random, 1, 256<<10)}
-	p.piece = spread(random, min(1+p.size/32, bufferSize), bufferSize)
+	p := payload{size: logUniform(random, 1, 256<<10)}
+	p.piece = logUniform(random, min(1+p.size/32, bufferSize), bufferSize)
 	binary.BigEndian.PutUint64(p.key[:], random.Uint64())
 	return p
 }
 
-// spread picks a value between two bounds, with every order of magnitude as likely as another.
-func spread[T int | time.Duration](random *rand.Rand, low, high T) T {
+// logUniform picks a value between two bounds, with every order of magnitude as likely as another.
+func logUniform[T int | time.Duration](random *rand.Rand, low, high T) T {
 	return T(float64(low) * math.Pow(float64(high)/float64(low), random.Float64()))
 }

@@ -24,9 +24,9 @@ var (
 const (
 	// Below these rates for either host, too little got through for the absence of a bad stream to mean anything.
 	// They come to 12,000 whole streams in 20 minutes.
-	leastWholePerSecond, leastEchoedPerSecond = 5, 5
-	// mostShown bounds the bad streams that are described.
-	mostShown = 20
+	minWholePerSecond, minEchoedPerSecond = 5, 5
+	// maxShown bounds the bad streams that are described.
+	maxShown = 20
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -45,23 +45,23 @@ func TestSoak(t *testing.T) {
 		// The longest streams of a long soak outlive an access token.
 		tcp := &streams{seed: seed, longest: min(duration/6, 90*time.Second), records: map[uint64]*stream{}}
 		udp := map[host]*datagrams{byRouter: {}, bySidecar: {}}
-		s := newScene(t, c, tcp.backend)
-		baselines := []usage{s.dialer.baseline(t), s.hoster.baseline(t)}
+		s := newFixture(t, c, tcp.backend)
+		baselines := []usage{s.dialling.baseline(t), s.hosting.baseline(t)}
 
-		faults := &chaos{scene: s, t: t, random: rand.New(rand.NewPCG(seed, 0)), duration: duration}
-		underLoad(t, s.dialer.pod, tcp, udp, faults.run)
+		faults := &chaos{fixture: s, t: t, random: rand.New(rand.NewPCG(seed, 0)), duration: duration}
+		underLoad(t, s.dialling.pod, tcp, udp, faults.run)
 
 		tcp.report(t, duration)
 		for _, h := range hosts() {
 			udp[h].report(t, h, duration)
 		}
 		faults.report()
-		for i, car := range s.sidecars() {
-			t.Logf("%s sidecar: %d token refreshes", car.role, car.refreshes())
-			if want := int(duration / c.Options.AccessTokenLife / 2); car.refreshes() < want {
+		for i, side := range s.sidecars() {
+			t.Logf("%s sidecar: %d token refreshes", side.role, side.refreshes())
+			if want := int(duration / c.Options.AccessTokenLife / 2); side.refreshes() < want {
 				t.Errorf("want at least %d token refreshes", want)
 			}
-			car.awaitBaseline(t, baselines[i])
+			side.awaitBaseline(t, baselines[i])
 		}
 	})
 }
@@ -79,7 +79,7 @@ func underLoad(t *testing.T, pod *harness.Pod, tcp *streams, udp map[host]*datag
 	during()
 	stop()
 	load.Wait()
-	harness.Within(t, 2*hangAfter, "the backends to finish", func() error {
+	harness.Within(t, 2*hangTimeout, "the backends to finish", func() error {
 		if n := tcp.serving.Load(); n > 0 {
 			return fmt.Errorf("%d have not", n)
 		}
@@ -92,7 +92,7 @@ func (s *streams) report(t *testing.T, duration time.Duration) {
 	defer s.mu.Unlock()
 	counts := map[host]*[outcomes]int{byRouter: {}, bySidecar: {}}
 	var bad []string
-	misled, bytes := 0, 0
+	hiddenResets, bytes := 0, 0
 	for _, number := range slices.Sorted(maps.Keys(s.records)) {
 		r, p := s.records[number], s.plan(number)
 		counts[r.host][r.outcome()]++
@@ -102,11 +102,11 @@ func (s *streams) report(t *testing.T, duration time.Duration) {
 		case r.outcome() > reset:
 			bad = append(bad, fmt.Sprintf("stream %d to %s, from %s to %s\napplication sends %s %s, and saw: %s\nbackend sends %s %s, and saw: %v",
 				number, p.service.name(), clock(r.opened), clock(r.ended), p.client, p.up, r.client, p.backend, p.down, r.backend))
-		case r.misledByRouter():
-			misled++
+		case r.routerHidReset():
+			hiddenResets++
 		}
 	}
-	for _, seen := range s.nameless {
+	for _, seen := range s.unidentified {
 		if seen.outcome > reset {
 			counts[bySidecar][seen.outcome]++
 			bad = append(bad, fmt.Sprint("before the number of its stream, a backend saw: ", seen))
@@ -116,19 +116,19 @@ func (s *streams) report(t *testing.T, duration time.Duration) {
 	for _, h := range hosts() {
 		n := counts[h]
 		t.Logf("streams hosted by the %s: %d whole, %d reset, %d silently short, %d hung, %d corrupt", h, n[whole], n[reset], n[short], n[hung], n[corrupt])
-		if want := int(duration.Seconds() * leastWholePerSecond); n[whole] < want {
+		if want := int(duration.Seconds() * minWholePerSecond); n[whole] < want {
 			t.Errorf("too few were whole to mean anything: want %d", want)
 		}
 	}
-	t.Logf("of the reset ones, the router gave its own backend no reset in %d", misled)
-	for _, description := range bad[:min(len(bad), mostShown)] {
+	t.Logf("of the reset ones, the router gave its own backend no reset in %d", hiddenResets)
+	for _, description := range bad[:min(len(bad), maxShown)] {
 		t.Error(description)
 	}
 }
 
 func (d *datagrams) report(t *testing.T, h host, duration time.Duration) {
 	t.Logf("datagrams hosted by the %s: %d sent, %d echoed, %d damaged", h, d.sent.Load(), d.echoed.Load(), d.damaged.Load())
-	if want := int64(duration.Seconds() * leastEchoedPerSecond); d.damaged.Load() > 0 || d.echoed.Load() < want {
+	if want := int64(duration.Seconds() * minEchoedPerSecond); d.damaged.Load() > 0 || d.echoed.Load() < want {
 		t.Errorf("want none damaged, and at least %d echoed", want)
 	}
 }

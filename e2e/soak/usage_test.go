@@ -50,7 +50,7 @@ func (s sidecar) baseline(t *testing.T) usage {
 
 func (s sidecar) awaitBaseline(t *testing.T, base usage) {
 	var now usage
-	harness.Within(t, hangAfter, "the "+s.role+" sidecar to return to "+base.String(), func() error {
+	harness.Within(t, hangTimeout, "the "+s.role+" sidecar to return to "+base.String(), func() error {
 		now = s.usage(t)
 		if now.goroutines <= base.goroutines+spareGoroutines && now.descriptors <= base.descriptors+spareDescriptors &&
 			now.heap <= base.heap+spareHeap && now.resident <= base.resident+spareResident {

@@ -29,7 +29,8 @@ func (p *Pod) DialContext(ctx context.Context, network, address string) (conn ne
 	}
 	ip, err := netip.ParseAddr(host)
 	if err != nil {
-		if ip, err = p.Lookup(ctx, host); err != nil {
+		ip, err = p.Lookup(ctx, host)
+		if err != nil {
 			return nil, err
 		}
 	}

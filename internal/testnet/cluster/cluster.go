@@ -32,12 +32,12 @@ type Cluster struct {
 	changing sync.Mutex
 	running  map[Hop]func() // how to stop each server that runs
 
-	mu        sync.Mutex
-	faults    map[Hop]Fault
-	ingressAt netip.AddrPort
-	retired   []netip.AddrPort // where the ingress used to be
-	impostor  netip.AddrPort
-	pods      []*Pod
+	mu            sync.Mutex
+	faults        map[Hop]Fault
+	ingressAt     netip.AddrPort
+	formerIngress []netip.AddrPort // where the ingress used to be
+	wrongCAServer netip.AddrPort
+	pods          []*Pod
 }
 
 // New lays out a cluster with room for the given numbers of controllers and routers, in a prepared sandbox.
@@ -45,7 +45,7 @@ func New(controllers, routers int) (*Cluster, error) {
 	if !sandbox.Inside() {
 		return nil, errors.New("a cluster needs a sandbox")
 	}
-	c := &Cluster{running: map[Hop]func(){}, faults: map[Hop]Fault{}, ingressAt: Ingress().home()}
+	c := &Cluster{running: map[Hop]func(){}, faults: map[Hop]Fault{}, ingressAt: Ingress().initialAddress()}
 	c.hops = []Hop{ClusterDNS(), WorkloadDNS(), Ingress()}
 	for i := range controllers {
 		c.hops = append(c.hops, Controller(i))
@@ -53,7 +53,7 @@ func New(controllers, routers int) (*Cluster, error) {
 	for i := range routers {
 		c.hops = append(c.hops, Router(i))
 	}
-	for _, step := range []func() error{c.addAddresses, c.coverHosts, c.startImpostor, c.publish} {
+	for _, step := range []func() error{c.addAddresses, c.mountHostsFile, c.startWrongCAServer, c.publish} {
 		if err := step(); err != nil {
 			return nil, fmt.Errorf("cluster: %w", err)
 		}
@@ -70,7 +70,7 @@ func (c *Cluster) addAddresses() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(addAddress(lo, services), addAddress(lo, world)); err != nil || !HasIPv6() {
+	if err := errors.Join(addAddress(lo, serviceRange), addAddress(lo, internet)); err != nil || !HasIPv6() {
 		return err
 	}
 	return addAddress(lo, PublicIPv6+"/128")
@@ -94,18 +94,19 @@ func addAddress(link netlink.Link, prefix string) error {
 	return nil
 }
 
-// coverHosts lets what runs in the cluster itself, such as a real router, find the advertised names directly.
-func (c *Cluster) coverHosts() (err error) {
-	if c.dir, err = os.MkdirTemp("", "cluster"); err != nil {
+// mountHostsFile lets what runs in the cluster itself, such as a real router, find the advertised names directly.
+func (c *Cluster) mountHostsFile() (err error) {
+	c.dir, err = os.MkdirTemp("", "cluster")
+	if err != nil {
 		return err
 	}
 	hosts := ""
 	for _, hop := range c.hops {
 		if hop.Kind == KindController || hop.Kind == KindRouter {
-			hosts += fmt.Sprintf("%s %s\n", hop.home().Addr(), hop.Host())
+			hosts += fmt.Sprintf("%s %s\n", hop.initialAddress().Addr(), hop.Host())
 		}
 	}
-	files, err := writeResolverFiles(c.dir, "nameserver "+WorkloadDNS().home().Addr().String()+"\n", hosts)
+	files, err := writeResolverFiles(c.dir, "nameserver "+WorkloadDNS().initialAddress().Addr().String()+"\n", hosts)
 	for target, source := range files {
 		err = errors.Join(err, sandbox.Cover(target, source))
 	}
@@ -142,7 +143,7 @@ func (c *Cluster) address(hop Hop) netip.AddrPort {
 	if hop == Ingress() {
 		return c.ingressAt
 	}
-	return hop.home()
+	return hop.initialAddress()
 }
 
 // Start starts a DNS server or the ingress, unless it is running.
@@ -156,9 +157,9 @@ func (c *Cluster) Start(hop Hop) error {
 	var err error
 	switch hop {
 	case ClusterDNS():
-		stop, err = c.ClusterZone.Serve(hop.home())
+		stop, err = c.ClusterZone.Serve(hop.initialAddress())
 	case WorkloadDNS():
-		stop, err = c.WorkloadZone.Serve(hop.home())
+		stop, err = c.WorkloadZone.Serve(hop.initialAddress())
 	case Ingress():
 		stop, err = c.serveIngress()
 	default:
@@ -198,9 +199,9 @@ func (c *Cluster) route(serverName string) (netip.AddrPort, bool) {
 			continue
 		}
 		if c.faults[Ingress()] == WrongCA {
-			return c.impostor, true
+			return c.wrongCAServer, true
 		}
-		return hop.home(), c.faults[Ingress()] != NoSNIRoute
+		return hop.initialAddress(), c.faults[Ingress()] != NoSNIRoute
 	}
 	return netip.AddrPort{}, false
 }

@@ -47,8 +47,8 @@ func (c *Cluster) Break(hop Hop, fault Fault) error {
 // MoveIngress gives the ingress a new ClusterIP, as when its Service is made again. The old one drops packets.
 func (c *Cluster) MoveIngress() error {
 	err := c.change(func() {
-		c.retired = append(c.retired, c.ingressAt)
-		c.ingressAt = netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(100 + len(c.retired))}), IngressPort)
+		c.formerIngress = append(c.formerIngress, c.ingressAt)
+		c.ingressAt = netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(100 + len(c.formerIngress))}), IngressPort)
 	})
 	c.Stop(Ingress())
 	return errors.Join(err, c.Start(Ingress()))
@@ -83,8 +83,8 @@ func (c *Cluster) publish() (err error) {
 	return errors.Join(err, c.applyPolicy())
 }
 
-// startImpostor starts the server that WrongCA leads to.
-func (c *Cluster) startImpostor() error {
+// startWrongCAServer starts the server that WrongCA leads to.
+func (c *Cluster) startWrongCAServer() error {
 	var hosts []string
 	for _, controller := range c.Endpoints(KindController) {
 		hosts = append(hosts, controller.Host)
@@ -93,7 +93,7 @@ func (c *Cluster) startImpostor() error {
 	if err != nil {
 		return err
 	}
-	pair, err := root.NewLeaf("impostor", hosts...)
+	pair, err := root.NewLeaf("wrong CA", hosts...)
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (c *Cluster) startImpostor() error {
 	if err != nil {
 		return err
 	}
-	c.impostor = listener.Addr().(*net.TCPAddr).AddrPort()
+	c.wrongCAServer = listener.Addr().(*net.TCPAddr).AddrPort()
 	server := &http.Server{Handler: http.NotFoundHandler(), ErrorLog: log.New(io.Discard, "", 0)}
 	go func() { _ = server.Serve(listener) }() // until the sandbox ends
 	return nil

@@ -109,10 +109,12 @@ func (p *Pod) build(spec PodSpec) (err error) {
 	if !spec.Unprivileged {
 		p.Container.Capabilities = []uintptr{unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE}
 	}
-	if p.Container.Files, err = writeResolverFiles(dir, cmp.Or(spec.ResolvConf, ResolvConf), spec.Hosts); err != nil {
+	p.Container.Files, err = writeResolverFiles(dir, cmp.Or(spec.ResolvConf, ResolvConf), spec.Hosts)
+	if err != nil {
 		return err
 	}
-	if p.Container.Network, err = sandbox.NewNamespace(); err != nil {
+	p.Container.Network, err = sandbox.NewNamespace()
+	if err != nil {
 		return err
 	}
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
@@ -184,12 +186,12 @@ func (p *Pod) Environment() map[string]string {
 		"KUBERNETES_SERVICE_HOST":                 "198.51.100.1",
 		"ZITI_IDENTITY_DIR":                       p.Volume,
 		"ZITI_IDENTITY_BASENAME":                  "agent",
-		"ZITI_ENROLLMENT_DNS_UPSTREAM":            ClusterDNS().home().Addr().String(),
+		"ZITI_ENROLLMENT_DNS_UPSTREAM":            ClusterDNS().initialAddress().Addr().String(),
 		"ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST": ControllerService,
 		"ZITI_ENROLLMENT_CONTROLLER_PORT":         fmt.Sprint(AdvertisedPort),
 		"ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST":    IngressService,
 		"ZITI_RUNTIME_CONTROLLER_PORT":            fmt.Sprint(IngressPort),
-		"WORKLOAD_DNS_UPSTREAM":                   WorkloadDNS().home().Addr().String(),
+		"WORKLOAD_DNS_UPSTREAM":                   WorkloadDNS().initialAddress().Addr().String(),
 	}
 }
 

@@ -91,7 +91,7 @@ func (c *Cluster) rules(counter *nftables.CounterObj, enrolling *nftables.Set) (
 
 	add(meta(expr.MetaKeyIIFNAME, []byte("lo\x00")...), accept)
 	add(meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept)
-	for _, old := range c.retired {
+	for _, old := range c.formerIngress {
 		add(to(old), drop)
 	}
 	for hop, fault := range c.faults {
@@ -108,8 +108,8 @@ func (c *Cluster) rules(counter *nftables.CounterObj, enrolling *nftables.Set) (
 			add(to(c.address(hop)), accept)
 		}
 	}
-	add(to(Controller(0).home()), fromIPv4In(enrolling), accept)
-	add(address(destinationOffset, netip.MustParsePrefix(world)), accept)
+	add(to(Controller(0).initialAddress()), fromIPv4In(enrolling), accept)
+	add(address(destinationOffset, netip.MustParsePrefix(internet)), accept)
 	add(address(destinationOffsetIPv6, netip.MustParsePrefix(PublicIPv6+"/128")), accept)
 	add(tcp, port(AdvertisedPort), clause{&expr.Objref{Type: unix.NFT_OBJECT_COUNTER, Name: counter.Name}})
 	refuse(nil)

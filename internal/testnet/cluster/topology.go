@@ -8,7 +8,7 @@
 //	                                   +-- controller    198.51.100.20:2496  only while the pod enrolls
 //	                                   +-- ingress       198.51.100.30:443   to the controller, by SNI
 //	                                   +-- router        198.51.100.40:2496
-//	                                   +-- the world     192.0.2.0/24 and 2001:db8:2::80
+//	                                   +-- the internet  192.0.2.0/24 and 2001:db8:2::80
 //
 // The controllers and routers themselves are someone else's to start.
 package cluster
@@ -35,8 +35,8 @@ const (
 	AdvertisedPort = 2496
 	IngressPort    = 443
 
-	services = "198.51.100.0/24"
-	world    = "192.0.2.0/24"
+	serviceRange = "198.51.100.0/24"
+	internet     = "192.0.2.0/24"
 )
 
 // Kind is a kind of hop.
@@ -85,8 +85,8 @@ func (h Hop) Host() string {
 	return name + ".example.test"
 }
 
-// home is where a hop starts out.
-func (h Hop) home() netip.AddrPort {
+// initialAddress is where a hop starts out.
+func (h Hop) initialAddress() netip.AddrPort {
 	at := map[Kind]struct {
 		host int
 		port uint16
@@ -106,7 +106,7 @@ func (c *Cluster) Hops(kind Kind) []Hop {
 func (c *Cluster) Endpoints(kind Kind) []testnet.Endpoint {
 	var endpoints []testnet.Endpoint
 	for _, hop := range c.Hops(kind) {
-		endpoints = append(endpoints, testnet.Endpoint{Host: hop.Host(), Listen: hop.home()})
+		endpoints = append(endpoints, testnet.Endpoint{Host: hop.Host(), Listen: hop.initialAddress()})
 	}
 	return endpoints
 }

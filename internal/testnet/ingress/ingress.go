@@ -29,11 +29,11 @@ func Serve(ctx context.Context, listener *net.TCPListener, route Route) {
 		if err != nil {
 			return
 		}
-		conns.Go(func() { pass(ctx, client, route) })
+		conns.Go(func() { forward(ctx, client, route) })
 	}
 }
 
-func pass(ctx context.Context, client *net.TCPConn, route Route) {
+func forward(ctx context.Context, client *net.TCPConn, route Route) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer client.Close()
@@ -63,7 +63,7 @@ func pass(ctx context.Context, client *net.TCPConn, route Route) {
 func readHello(client net.Conn) (name string, read *bytes.Buffer) {
 	read = new(bytes.Buffer)
 	_ = client.SetReadDeadline(time.Now().Add(helloTimeout))
-	_ = tls.Server(listenOnly{client, io.TeeReader(client, read)}, &tls.Config{
+	_ = tls.Server(readOnlyConn{client, io.TeeReader(client, read)}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			name = hello.ServerName
 			return nil, errors.ErrUnsupported
@@ -73,11 +73,11 @@ func readHello(client net.Conn) (name string, read *bytes.Buffer) {
 	return name, read
 }
 
-// listenOnly keeps the abandoned handshake's alert from the client.
-type listenOnly struct {
+// readOnlyConn keeps the abandoned handshake's alert from the client.
+type readOnlyConn struct {
 	net.Conn
 	reader io.Reader
 }
 
-func (c listenOnly) Read(p []byte) (int, error) { return c.reader.Read(p) }
-func (listenOnly) Write([]byte) (int, error)    { return 0, errors.ErrUnsupported }
+func (c readOnlyConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (readOnlyConn) Write([]byte) (int, error)    { return 0, errors.ErrUnsupported }

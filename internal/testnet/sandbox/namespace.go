@@ -22,11 +22,12 @@ func NewNamespace() (*Namespace, error) {
 		return nil, errors.New("sandbox: not inside one")
 	}
 	made := new(Namespace)
-	err := onSpareThread(func() (err error) {
+	err := onDisposableThread(func() (err error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("new network namespace: %w", err)
 		}
-		if made.file, err = os.Open(threadNetwork); err != nil {
+		made.file, err = os.Open(threadNetwork)
+		if err != nil {
 			return err
 		}
 		return raiseLoopback()
@@ -42,7 +43,7 @@ func (n *Namespace) Close() error { return n.file.Close() }
 
 // Do calls f on a thread inside the namespace. The sockets that f makes stay there; goroutines that it starts do not.
 func (n *Namespace) Do(f func() error) error {
-	return onSpareThread(func() error {
+	return onDisposableThread(func() error {
 		if err := n.enter(); err != nil {
 			return err
 		}
@@ -57,14 +58,14 @@ func (n *Namespace) enter() error {
 	return nil
 }
 
-// onSpareThread calls f on a thread that ends with it, so that f may change that thread for good.
-func onSpareThread(f func() error) error {
+// onDisposableThread calls f on a thread that ends with it, so that f may change that thread for good.
+func onDisposableThread(f func() error) error {
 	result := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() { // the main thread never ends: hold it while another does the work
 			defer runtime.UnlockOSThread()
-			result <- onSpareThread(f)
+			result <- onDisposableThread(f)
 			return
 		}
 		result <- f()

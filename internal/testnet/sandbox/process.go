@@ -37,7 +37,7 @@ type Process struct {
 	cmd  *exec.Cmd
 	done chan struct{}
 
-	stdout, stderr, both transcript
+	stdout, stderr, both outputBuffer
 }
 
 // Start starts cmd in the container, in a process group of its own.
@@ -53,7 +53,7 @@ func (c Container) Start(cmd *exec.Cmd) (*Process, error) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	}
 	cmd.WaitDelay = outputGrace
-	err := onSpareThread(func() error {
+	err := onDisposableThread(func() error {
 		if err := c.enter(); err != nil {
 			return err
 		}
@@ -145,20 +145,20 @@ func (p *Process) Stderr() string { return p.stderr.String() }
 // Output is both streams so far, roughly in order.
 func (p *Process) Output() string { return p.both.String() }
 
-// transcript is a buffer that may be read while it is written.
-type transcript struct {
+// outputBuffer is a buffer that may be read while it is written.
+type outputBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (t *transcript) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(p)
+func (b *outputBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
 }
 
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.String()
+func (b *outputBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }

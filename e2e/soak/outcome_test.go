@@ -38,11 +38,11 @@ func TestAnEndTellsEveryOutcomeApart(t *testing.T) {
 				t.Fatal(err)
 			}
 			row.then(peer)
-			e := end{conn: conn, order: atOnce, in: in, out: payload{size: 10, piece: 10}, patience: harness.Patience}
+			e := end{conn: conn, order: atOnce, in: in, out: payload{size: 10, piece: 10}, idleTimeout: harness.Patience}
 			if row.want == hung {
-				e.patience = 50 * time.Millisecond
+				e.idleTimeout = 50 * time.Millisecond
 			}
-			if got := e.play(); got.outcome != row.want {
+			if got := e.run(); got.outcome != row.want {
 				t.Errorf("judged %s, want %s", got, row.want)
 			}
 		})
@@ -50,15 +50,15 @@ func TestAnEndTellsEveryOutcomeApart(t *testing.T) {
 }
 
 func TestOnlyAResetExcusesAnEarlyEOF(t *testing.T) {
-	if got := judge(1, 2, io.EOF, syscall.ECONNRESET); got != reset {
+	if got := classify(1, 2, io.EOF, syscall.ECONNRESET); got != reset {
 		t.Errorf("with a reset that the writer took: %s", got)
 	}
-	if got := judge(1, 2, io.EOF, syscall.EPIPE); got != short {
+	if got := classify(1, 2, io.EOF, syscall.EPIPE); got != short {
 		t.Errorf("with a FIN before the reset: %s", got)
 	}
 }
 
-func TestTheTallyBlamesOnlyWhatASidecarHandsOver(t *testing.T) {
+func TestAnOutcomeCountsOnlyWhatASidecarDelivers(t *testing.T) {
 	for name, row := range map[string]struct {
 		host            host
 		client, backend outcome
@@ -70,7 +70,7 @@ func TestTheTallyBlamesOnlyWhatASidecarHandsOver(t *testing.T) {
 		"a router's short backend":      {byRouter, whole, short, reset},
 		"a router's backend, corrupted": {byRouter, reset, corrupt, corrupt},
 	} {
-		s := stream{host: row.host, client: verdict{outcome: row.client}, backend: &verdict{outcome: row.backend}}
+		s := stream{host: row.host, client: observation{outcome: row.client}, backend: &observation{outcome: row.backend}}
 		if got := s.outcome(); got != row.want {
 			t.Errorf("%s: %s, want %s", name, got, row.want)
 		}
@@ -78,7 +78,7 @@ func TestTheTallyBlamesOnlyWhatASidecarHandsOver(t *testing.T) {
 }
 
 func TestADamagedDatagramIsSeen(t *testing.T) {
-	datagram := seal(7, []byte("content"))
+	datagram := withChecksum(7, []byte("content"))
 	if !intact(7, datagram) {
 		t.Error("a whole datagram was refused")
 	}
@@ -94,11 +94,13 @@ func socketPair(t *testing.T) (conn, peer *net.TCPConn) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	if conn, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr)); err != nil {
+	conn, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	if peer, err = listener.AcceptTCP(); err != nil {
+	peer, err = listener.AcceptTCP()
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = peer.Close() })

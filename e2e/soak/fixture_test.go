@@ -41,43 +41,43 @@ const (
 	forProbes    = "probe"
 )
 
-// sidecar is a running one.
+// sidecar is a running sidecar and its pod.
 type sidecar struct {
 	role    string
 	pod     *harness.Pod
 	process *harness.Process
 }
 
-// scene is the cluster, with a sidecar that dials and one that hosts.
-type scene struct {
+// fixture is the cluster, with a sidecar that dials and one that hosts.
+type fixture struct {
 	*harness.Cluster
-	dialer, hoster sidecar
-	services       map[target]testnet.Service
+	dialling, hosting sidecar
+	services          map[target]testnet.Service
 }
 
-func newScene(t *testing.T, c *harness.Cluster, backend func(host) harness.Handler) *scene {
-	s := &scene{
+func newFixture(t *testing.T, c *harness.Cluster, backend func(host) harness.Handler) *fixture {
+	s := &fixture{
 		Cluster: c, services: map[target]testnet.Service{},
-		dialer: sidecar{role: "dialling", pod: c.NewPod(t, harness.PodOptions{})},
-		hoster: sidecar{role: "hosting", pod: c.NewPod(t, harness.PodOptions{Identity: testnet.Identity{Roles: []string{harness.Hosts}}})},
+		dialling: sidecar{role: "dialling", pod: c.NewPod(t, harness.PodOptions{})},
+		hosting:  sidecar{role: "hosting", pod: c.NewPod(t, harness.PodOptions{Identity: testnet.Identity{Roles: []string{harness.Hosts}}})},
 	}
 	s.addServices(t, byRouter, c, harness.HostedByRouter, backend(byRouter))
-	s.addServices(t, bySidecar, s.hoster.pod, harness.HostedByPod, backend(bySidecar))
-	for _, car := range []*sidecar{&s.dialer, &s.hoster} {
+	s.addServices(t, bySidecar, s.hosting.pod, harness.HostedByPod, backend(bySidecar))
+	for _, side := range []*sidecar{&s.dialling, &s.hosting} {
 		// Only the debug log tells of token refreshes. UDP flows must end soon after the load.
-		car.process = car.pod.Up(t, "--log-level=debug", "--udp-idle=2s", "--service-poll-rate=1s")
+		side.process = side.pod.Up(t, "--log-level=debug", "--udp-idle=2s", "--service-poll-rate=1s")
 	}
 	s.awaitRecovery(t, "the start")
 	return s
 }
 
-// place is where backends run.
-type place interface {
+// backendHost runs backends: it is the cluster, or a pod.
+type backendHost interface {
 	Serve(t testing.TB, address string, handler harness.Handler) netip.AddrPort
 	EchoUDP(t testing.TB, address string) netip.AddrPort
 }
 
-func (s *scene) addServices(t *testing.T, h host, at place, describe func(name, intercept, host string) testnet.Service, backend harness.Handler) {
+func (s *fixture) addServices(t *testing.T, h host, at backendHost, describe func(name, intercept, host string) testnet.Service, backend harness.Handler) {
 	var added []testnet.Service
 	add := func(service target, protocol string, address netip.AddrPort) {
 		s.services[service] = describe(service.name(), harness.Intercept(protocol, service.name()+".ziti", 80), harness.Host(protocol, address))
@@ -93,23 +93,23 @@ func (s *scene) addServices(t *testing.T, h host, at place, describe func(name, 
 	s.PutServices(t, added...)
 }
 
-func (s *scene) sidecars() []sidecar { return []sidecar{s.dialer, s.hoster} }
+func (s *fixture) sidecars() []sidecar { return []sidecar{s.dialling, s.hosting} }
 
 // awaitRecovery waits until both sidecars are ready and both hosts answer, and returns how long that took.
-func (s *scene) awaitRecovery(t *testing.T, after string) time.Duration {
+func (s *fixture) awaitRecovery(t *testing.T, after string) time.Duration {
 	began := time.Now()
 	for _, h := range hosts() {
-		harness.Within(t, hangAfter, "an answer by way of the "+string(h)+" after "+after, func() error {
-			for _, car := range s.sidecars() {
-				if !car.process.Running() {
-					t.Fatalf("the %s sidecar exited with %d after %s", car.role, car.process.ExitCode(), after)
+		harness.Within(t, hangTimeout, "an answer by way of the "+string(h)+" after "+after, func() error {
+			for _, side := range s.sidecars() {
+				if !side.process.Running() {
+					t.Fatalf("the %s sidecar exited with %d after %s", side.role, side.process.ExitCode(), after)
 				}
 			}
-			return s.dialer.pod.Answers(target{forProbes, h}.address(), harness.Answer)
+			return s.dialling.pod.Answers(target{forProbes, h}.address(), harness.Answer)
 		})
 	}
-	for _, car := range s.sidecars() {
-		car.pod.AwaitProbe(t, "/readyz", http.StatusOK)
+	for _, side := range s.sidecars() {
+		side.pod.AwaitProbe(t, "/readyz", http.StatusOK)
 	}
 	return time.Since(began)
 }
