@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
 )
 
 // outermost returns the valid prefixes that lie inside no other, sorted.
@@ -37,7 +38,11 @@ func toAddresses(prefixes []netip.Prefix, then ...clause) (rules []setRule) {
 		}
 	}
 	for header, elements := range elements {
-		rules = append(rules, setRule{elements, func(set *nftables.Set) rule { return append(rule{destinationInSet(header, set)}, then...) }})
+		keyType := nftables.TypeIPAddr
+		if header.family == unix.NFPROTO_IPV6 {
+			keyType = nftables.TypeIP6Addr
+		}
+		rules = append(rules, setRule{elements, keyType, func(set *nftables.Set) rule { return append(rule{destinationInSet(header, set)}, then...) }})
 	}
 	return rules
 }

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -51,7 +52,9 @@ type list struct {
 // setRule is a rule, and the intervals of the set that it looks in, as pairs of elements. With none it has no set.
 type setRule struct {
 	elements []nftables.SetElement
-	rule     func(*nftables.Set) rule
+	// keyType only tells `nft list` how to show the elements. Without one they are shown as numbers.
+	keyType nftables.SetDatatype
+	rule    func(*nftables.Set) rule
 }
 
 func plain(clauses ...clause) setRule {
@@ -245,7 +248,7 @@ func (f *firewall) addGeneration(l list) ([]rule, error) {
 	for i, r := range l.rules {
 		var set *nftables.Set
 		if len(r.elements) > 0 {
-			keyType := nftables.TypeInteger
+			keyType := cmp.Or(r.keyType, nftables.TypeInteger)
 			keyType.Bytes = uint32(len(r.elements[0].Key))
 			f.lastSetID++
 			set = &nftables.Set{Table: table(), ID: f.lastSetID, Name: fmt.Sprintf("%s_%d", generation.Name, i), Interval: true, KeyType: keyType}

@@ -44,7 +44,7 @@ func literalRules(rules []route.Rule) (setRules []setRule) {
 		}
 	}
 	for s, all := range spans {
-		setRules = append(setRules, setRule{intervals(all), func(set *nftables.Set) rule { return rule{s.lookup(set), jump(chainCapture)} }})
+		setRules = append(setRules, setRule{elements: intervals(all), rule: func(set *nftables.Set) rule { return rule{s.lookup(set), jump(chainCapture)} }})
 	}
 	return setRules
 }

@@ -182,7 +182,7 @@ func notFromDevices(devices []device, then clause) setRule {
 		end[len(end)-1] = 1
 		elements = append(elements, nftables.SetElement{Key: start[:]}, nftables.SetElement{Key: end[:], IntervalEnd: true})
 	}
-	return setRule{elements, func(set *nftables.Set) rule {
+	return setRule{elements: elements, rule: func(set *nftables.Set) rule {
 		return rule{{meta(expr.MetaKeyIIFNAME), &expr.Lookup{SourceRegister: scratch, SetName: set.Name, SetID: set.ID, Invert: true}}, then}
 	}}
 }
