@@ -197,7 +197,7 @@ func (t *Tunnel) explain(v *view, wanted service.Flow) (*service.Service, error)
 		}
 	}
 	return nil, fault.New(fault.NoService, "none of this identity's %d services intercepts %s", len(v.services), host).
-		WithCheck("the name, and that a Dial policy gives the identity its service; `ziti-sidecar status` lists them")
+		WithCheck("the name, and that a Dial policy gives the identity its service; `ziti-sidecar services` lists them")
 }
 
 func wrongPort(serving []*service.Service, wanted service.Flow) error {

@@ -82,8 +82,10 @@ func (r *dnsRelay) exchange(message []byte, server netip.AddrPort) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	_, err = conn.Write(message)
-	if err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(relayTimeout))); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(relayTimeout)); err != nil {
+		return nil, err
+	}
+	if _, err := conn.Write(message); err != nil {
 		return nil, err
 	}
 	return packets.Next()

@@ -38,7 +38,8 @@ func (f dialFunc) DialFrom(ctx context.Context, network, address string, source 
 func outcome(t *testing.T, h service.Host, appData string) (dialed, refusal string) {
 	t.Helper()
 	record := dialFunc(func(_ context.Context, network, address string, source netip.AddrPort) (net.Conn, error) {
-		if dialed = network + " " + address; source.IsValid() {
+		dialed = network + " " + address
+		if source.IsValid() {
 			dialed += " from " + source.String()
 		}
 		return &net.TCPConn{}, nil

@@ -92,7 +92,8 @@ func TestProxyFailuresAreNamed(t *testing.T) {
 		"HTTP/1.1 200 OK\r\n" + strings.Repeat("a", 2*httpconnect.MaxReply): "its reply to CONNECT is longer than 16 KiB",
 	} {
 		_, err := Accept(t.Context(), proxy(t, reply), behindProxy(t), []byte(tcpFlow))
-		if want = "backend tcp db.test:5432: proxy proxy.test:3128: " + want; fmt.Sprint(err) != want {
+		want = "backend tcp db.test:5432: proxy proxy.test:3128: " + want
+		if fmt.Sprint(err) != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
