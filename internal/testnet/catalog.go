@@ -20,7 +20,7 @@ type serviceDetail struct {
 	EncryptionRequired bool                       `json:"encryptionRequired"`
 	Permissions        []string                   `json:"permissions"`
 	Config             map[string]json.RawMessage `json:"config"`
-	PostureQueries     [0]struct{}                `json:"postureQueries"`
+	PostureQueries     []postureQueries           `json:"postureQueries"`
 	TerminatorStrategy string                     `json:"terminatorStrategy"`
 }
 
@@ -28,6 +28,7 @@ func (s *service) detail(id *identity, configTypes []string) serviceDetail {
 	detail := serviceDetail{
 		ID: s.id, Name: s.Name, CreatedAt: strfmt.DateTime(s.created), UpdatedAt: strfmt.DateTime(s.updated),
 		EncryptionRequired: !s.Plaintext, Config: map[string]json.RawMessage{}, TerminatorStrategy: "smartrouting",
+		PostureQueries: s.postureQueries(id),
 	}
 	for _, permission := range []string{permitBind, permitDial} {
 		if s.permits(id, permission) {
@@ -80,7 +81,8 @@ func (c *controller) serviceTerminators(r caller) reply {
 	}
 	return page(r.Request, s.terminators, func(t *terminator) rest_model.TerminatorClientDetail {
 		return rest_model.TerminatorClientDetail{
-			BaseEntity: rest_model.BaseEntity{ID: &t.id}, ServiceID: &s.id, RouterID: &t.router.id, Identity: new(t.InstanceID),
+			BaseEntity: rest_model.BaseEntity{ID: &t.id, CreatedAt: new(strfmt.DateTime(t.created))},
+			ServiceID:  &s.id, RouterID: &t.router.id, Identity: new(t.InstanceID),
 		}
 	})
 }
@@ -123,6 +125,8 @@ func (c *controller) createSession(r caller) reply {
 		return codeNotFound.reply()
 	case !s.permits(r.identity, string(body.Type)):
 		return codeInvalidField.reply()
+	case r.legacyToken != "" && !s.admitsOS(r.identity.os):
+		return codeInvalidPosture.reply()
 	case s.NoRouter:
 		return codeNoRouters.reply()
 	}
@@ -153,7 +157,11 @@ func (r *router) properties() rest_model.CommonEdgeRouterProperties {
 	}
 	if online {
 		properties.Hostname, properties.SyncStatus = &r.Host, new("SYNC_DONE")
-		properties.SupportedProtocols["tls"] = "tls://" + r.Advertised()
+		protocol := "tls"
+		if r.currentQuirks().OnlyWSS {
+			protocol = "wss"
+		}
+		properties.SupportedProtocols[protocol] = protocol + "://" + r.Advertised()
 	}
 	return properties
 }

@@ -20,7 +20,7 @@ import (
 const (
 	clientAPI = "/edge/client/v1"
 	// version is the release whose behaviour is copied.
-	version = "v1.6.20"
+	version = "v2.0.3"
 	// idleTimeout is that of a controller's stock configuration: a client that polls slowly finds its connection closed.
 	idleTimeout = 5 * time.Second
 	largestBody = 1 << 20
@@ -67,6 +67,8 @@ func (c *controller) routes() http.Handler {
 		"GET /.well-known/est/cacerts": c.caCerts,
 		"POST /enroll":                 c.enrollByQuery,
 		"POST /enroll/{method}":        c.enrollByPath,
+		"POST /enroll/token":           c.enrollByToken,
+		"GET /external-jwt-signers":    c.listJWTSigners,
 		"POST /authenticate":           c.authenticate,
 
 		"GET /current-api-session":                 c.private(c.currentSession),
@@ -79,6 +81,8 @@ func (c *controller) routes() http.Handler {
 		"GET /services/{id}":                       c.private(c.showService),
 		"GET /services/{id}/edge-routers":          c.private(c.serviceRouters),
 		"GET /services/{id}/terminators":           c.private(c.serviceTerminators),
+		"POST /current-api-session/certificates":   c.private(c.issueSessionCertificate),
+		"POST /posture-response-bulk":              c.private(c.notePosture),
 		"POST /sessions":                           c.private(c.createSession),
 
 		"GET /current-identity/authenticators":                     c.private(c.listAuthenticators),
@@ -173,9 +177,9 @@ func (c *controller) authenticate(r *http.Request) reply {
 	if r.ContentLength != 0 && !decode(r, &body) {
 		return codeBadBody.reply()
 	}
-	id := c.network.owner(r.TLS.PeerCertificates)
-	if id == nil || r.FormValue("method") != "cert" {
-		return codeInvalidAuth.reply()
+	id, refusal := c.network.authenticated(r, r.FormValue("method"))
+	if id == nil {
+		return refusal
 	}
 	l := c.network.newLogin(id, body.ConfigTypes)
 	l.legacyToken, l.legacyExpiry = uuid.NewString(), time.Now().Add(c.network.config.AccessTokenLife)

@@ -41,9 +41,17 @@ func (n *Network) Dials() []Dial {
 
 // connect answers a dial.
 func (l *link) connect(request *channel.Message) {
+	quirks := l.router.currentQuirks()
+	if quirks.SilentWithoutController && !l.router.network.anyControllerOnline() {
+		return
+	}
 	c, hostKey, err := l.route(request)
 	if err != nil {
-		l.answer(request, edge.NewStateClosedMsg(connID(request), err.Error()))
+		refusal := edge.NewStateClosedMsg(connID(request), err.Error())
+		if c != nil {
+			refusal.PutStringHeader(edge.CircuitIdHeader, c.id)
+		}
+		l.answer(request, refusal)
 		return
 	}
 	connected := edge.NewStateConnectedMsg(connID(request))
@@ -52,10 +60,11 @@ func (l *link) connect(request *channel.Message) {
 	}
 	flowControl, _ := request.GetBoolHeader(edge.UseXgressToSdkHeader)
 	connected.ReplyTo(request)
-	l.join(c, xgress.Initiator, connID(request), flowControl, l.stamp(connected))
+	l.join(c, xgress.Initiator, connID(request), flowControl && !quirks.NoFlowControl, l.stamp(connected))
 }
 
-// route makes a circuit whose hosting end is ready, and returns it with the host's public key.
+// route makes a circuit whose hosting end is ready, and returns it with the host's public key. With an
+// error, the circuit is the last that was tried, or nil.
 func (l *link) route(request *channel.Message) (*circuit, []byte, error) {
 	s, err := l.admitDial(request)
 	if err != nil {
@@ -73,7 +82,7 @@ func (l *link) route(request *channel.Message) (*circuit, []byte, error) {
 		}
 		c.end()
 		if failed = c.terminator; attempt == dialAttempts {
-			return nil, nil, fmt.Errorf("exceeded maximum [%d] retries creating circuit [c/%[2]s] (error creating route for [s/%[2]s] on [r/%s] "+
+			return c, nil, fmt.Errorf("exceeded maximum [%d] retries creating circuit [c/%[2]s] (error creating route for [s/%[2]s] on [r/%s] "+
 				"(error creating route for [c/%[2]s]: %[4]w))", dialAttempts, c.id, failed.router.id, err)
 		}
 	}
@@ -144,6 +153,7 @@ func (t *terminator) accept(c *circuit, connect *channel.Message) ([]byte, error
 			dial.Headers[header] = value
 		}
 	}
+	dial.PutStringHeader(edge.DialerIdentityName, c.dialer.identity.Name)
 	// The upper half of the ids is the router's, and the lower half the SDK's.
 	id := math.MaxUint32/2 + t.link.hosted.Add(1)
 	dial.PutUint32Header(edge.RouterProvidedConnId, id)
@@ -152,7 +162,7 @@ func (t *terminator) accept(c *circuit, connect *channel.Message) ([]byte, error
 	sequence := t.link.stamp(dial).Sequence()
 	t.link.replies.set(sequence, answered)
 	defer t.link.replies.take(sequence)
-	t.link.join(c, xgress.Terminator, id, flowControl, dial)
+	t.link.join(c, xgress.Terminator, id, flowControl && !t.router.currentQuirks().NoFlowControl, dial)
 
 	reply, err := t.link.await(answered)
 	if err == nil && reply.ContentType != edge.ContentTypeDialSuccess {

@@ -53,6 +53,10 @@ type identity struct {
 	cert, pending *x509.Certificate
 	// renewalRequested is told to each new login, until the certificate has been replaced.
 	renewalRequested bool
+	// externalID is the subject of the JWTs that log in as it, and signerID is who must have signed them.
+	externalID, signerID string
+	// os is what it has reported to a controller.
+	os string
 }
 
 // authority is a third-party CA. Identities that enroll with no token get its roles.

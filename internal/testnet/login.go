@@ -1,8 +1,10 @@
 package testnet
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,6 +28,8 @@ type login struct {
 	created     time.Time
 	// fingerprints are the certificates that a router accepts with this login.
 	fingerprints []string
+	// sessionCertificates are more of them, which count only until they expire.
+	sessionCertificates []string
 	// legacyToken is empty for OIDC. legacyExpiry moves on with each request.
 	legacyToken  string
 	legacyExpiry time.Time
@@ -52,6 +56,11 @@ type claims struct {
 	Nonce string `json:"nonce,omitempty"`
 }
 
+// accepts reports whether a router takes a certificate with this login.
+func (l *login) accepts(cert *x509.Certificate) bool {
+	return slices.Contains(l.fingerprints, fingerprint(cert)) || slices.Contains(l.sessionCertificates, fingerprint(cert)) && time.Now().Before(cert.NotAfter)
+}
+
 // EndLogins ends an identity's logins: their tokens get 401 and their router connections close. It may log in again.
 func (n *Network) EndLogins(identityID string) {
 	n.mu.Lock()
@@ -66,7 +75,9 @@ func (n *Network) EndLogins(identityID string) {
 // newLogin needs mu.
 func (n *Network) newLogin(id *identity, configTypes []string) *login {
 	l := &login{id: uuid.NewString(), identity: id, configTypes: configTypes, created: time.Now()}
-	l.fingerprints = []string{fingerprint(id.cert)}
+	if id.cert != nil {
+		l.fingerprints = []string{fingerprint(id.cert)}
+	}
 	n.logins[l.id] = l
 	return l
 }

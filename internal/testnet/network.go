@@ -37,6 +37,10 @@ type Config struct {
 	RefreshTokenLife time.Duration
 	// CertificateLife applies to the certificates of identities.
 	CertificateLife time.Duration
+	// SessionCertificateLife applies to the certificates that logins with an external JWT ask for.
+	SessionCertificateLife time.Duration
+	// Listen, if set, opens the servers' ports in the place of the kernel.
+	Listen func(netip.AddrPort) (net.Listener, error)
 
 	// resendDelay is added to the time after which a router sends a payload again.
 	resendDelay time.Duration
@@ -69,6 +73,8 @@ type Network struct {
 	mu          sync.Mutex
 	identities  map[string]*identity // by id
 	authorities []*authority
+	jwtSigners  []*jwtSigner
+	binds       int
 	services    []*service // in order of id, which is the order of a listing
 	byName      map[string]*service
 	changed     time.Time         // when a service last changed
@@ -85,6 +91,12 @@ func Start(config Config) (*Network, error) {
 	config.AccessTokenLife = cmp.Or(config.AccessTokenLife, defaultAccessLife)
 	config.RefreshTokenLife = cmp.Or(config.RefreshTokenLife, defaultRefreshLife)
 	config.CertificateLife = cmp.Or(config.CertificateLife, pki.Year)
+	config.SessionCertificateLife = cmp.Or(config.SessionCertificateLife, defaultSessionCertificateLife)
+	if config.Listen == nil {
+		config.Listen = func(at netip.AddrPort) (net.Listener, error) {
+			return net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
+		}
+	}
 	n := &Network{
 		config:      config,
 		flowControl: newFlowControl(),
@@ -113,14 +125,14 @@ func (n *Network) startParts() (err error) {
 	}
 	for i, at := range orDefault(n.config.Routers) {
 		r := &router{network: n}
-		if r.server, err = newServer(fmt.Sprintf("router%d", i+1), at, n.signer, r.serve); err != nil {
+		if r.server, err = newServer(fmt.Sprintf("router%d", i+1), at, n, r.serve); err != nil {
 			return err
 		}
 		n.routers = append(n.routers, r)
 	}
 	for i, at := range orDefault(n.config.Controllers) {
 		c := &controller{network: n}
-		if c.server, err = newServer(fmt.Sprintf("controller%d", i+1), at, n.signer, c.serve); err != nil {
+		if c.server, err = newServer(fmt.Sprintf("controller%d", i+1), at, n, c.serve); err != nil {
 			return err
 		}
 		n.controllers = append(n.controllers, c)
@@ -165,7 +177,12 @@ func (n *Network) Controller(i int) Endpoint { return n.controllers[i].Endpoint 
 func (n *Network) StopController(i int) { n.controllers[i].stop() }
 
 // StartController brings a stopped controller back, with its state, on its old port.
-func (n *Network) StartController(i int) error { return n.controllers[i].start() }
+func (n *Network) StartController(i int) error {
+	if !n.anyControllerOnline() {
+		defer n.restarted()
+	}
+	return n.controllers[i].start()
+}
 
 // StopRouter ends router i as a crash would, with every circuit that passes through it.
 func (n *Network) StopRouter(i int) {

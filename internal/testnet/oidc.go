@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -53,7 +55,7 @@ func (c *controller) oidcRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/oidc/authorize", c.locked(c.authorize))
 	mux.Handle("GET /oidc/login/{method}", c.locked(loginPage))
-	mux.Handle("POST /oidc/login/cert", c.locked(c.loginWithCertificate))
+	mux.Handle("POST /oidc/login/{method}", c.locked(c.logIn))
 	mux.Handle("GET /oidc/authorize/callback", c.locked(c.callback))
 	mux.Handle("POST /oidc/oauth/token", c.locked(c.token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -88,8 +90,8 @@ func loginPage(r *http.Request) reply {
 	return answer
 }
 
-// loginWithCertificate redirects to an absolute URL on the advertised port, whatever port the request came to.
-func (c *controller) loginWithCertificate(r *http.Request) reply {
+// logIn redirects to an absolute URL on the advertised port, whatever port the request came to.
+func (c *controller) logIn(r *http.Request) reply {
 	var body struct {
 		ID          string   `json:"id"`
 		ConfigTypes []string `json:"configTypes"`
@@ -101,10 +103,13 @@ func (c *controller) loginWithCertificate(r *http.Request) reply {
 		return codeBadBody.reply()
 	}
 	grantID := cmp.Or(body.ID, r.FormValue("authRequestID"), r.Header.Get("Auth-Request-Id"))
-	g, id := c.network.grants[grantID], c.network.owner(r.TLS.PeerCertificates)
+	g := c.network.grants[grantID]
+	id, refusal := c.network.authenticated(r, r.PathValue("method"))
 	if g == nil || id == nil {
 		status, message := codeInvalidAuth.describe()
-		return text(status, "text/plain; charset=utf-8", message+"\n")
+		answer := text(status, "text/plain; charset=utf-8", message+"\n")
+		maps.Copy(answer.header, refusal.header)
+		return answer
 	}
 	g.login, g.code = c.network.newLogin(id, body.ConfigTypes), grantID+"."+rand.Text()
 	return redirect(c.url("/oidc/authorize/callback?id=" + grantID))
@@ -137,6 +142,9 @@ func (c *controller) token(r *http.Request) reply {
 		l, _, err := c.network.parseToken(r.FormValue("subject_token"), subject)
 		if err != nil {
 			return oauthFailure("invalid_request", "subject_token is invalid")
+		}
+		if len(l.fingerprints) > 0 && (len(r.TLS.PeerCertificates) == 0 || !slices.Contains(l.fingerprints, fingerprint(r.TLS.PeerCertificates[0]))) {
+			return oauthFailure("invalid_grant", "the token is bound to another certificate")
 		}
 		return c.issueTokens(l, "", r.FormValue("requested_token_type") == tokenType+"id_token")
 	default:

@@ -84,6 +84,9 @@ const (
 	codeCertInUse       errorCode = "CERT_IN_USE"
 	codeNotExtendable   errorCode = "CAN_NOT_UPDATE_AUTHENTICATOR"
 	codeWrongClientCert errorCode = "INVALID_CLIENT_CERT"
+	codeAlreadyEnrolled errorCode = "ENROLLMENT_IDENTITY_ALREADY_ENROLLED"
+	codeMayNotEnroll    errorCode = "INVALID_ENROLLMENT_NOT_ALLOWED"
+	codeInvalidPosture  errorCode = "INVALID_POSTURE"
 	codeUnhandled       errorCode = "UNHANDLED"
 )
 
@@ -120,6 +123,10 @@ func (code errorCode) describe() (int, string) {
 		return http.StatusConflict, "The authenticator cannot be updated in this fashion"
 	case codeWrongClientCert:
 		return http.StatusBadRequest, "The provided client certificate is invalid"
+	case codeAlreadyEnrolled, codeMayNotEnroll:
+		return http.StatusConflict, "The token cannot enroll an identity"
+	case codeInvalidPosture:
+		return http.StatusConflict, "The posture checks are not satisfied"
 	default:
 		return http.StatusInternalServerError, "An unhandled error occurred"
 	}

@@ -2,11 +2,11 @@ package testnet
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +24,7 @@ const helloTimeout = 5 * time.Second
 type router struct {
 	*server
 	network *Network
+	quirks  atomic.Pointer[Quirks]
 }
 
 // link is one SDK's connection to a router. One goroutine reads it and one writes it; anyone may send or close.
@@ -39,6 +40,7 @@ type link struct {
 	// The network's lock guards these.
 	login    *login
 	identity *identity
+	os       string      // as reported to this router
 	expiry   *time.Timer // nil for a legacy session
 
 	// The data path uses these without the network's lock.
@@ -107,7 +109,8 @@ func (l *link) greet(in *bufio.Reader) error {
 	answer.PutStringHeader(channel.ConnectionIdHeader, newID())
 	answer.PutStringHeader(channel.IdHeader, l.router.id)
 	answer.PutBoolHeader(edge.SupportsBindSuccessHeader, true)
-	if answer.Headers[channel.HelloVersionHeader], err = versions.StdVersionEncDec.Encode(&versions.VersionInfo{Version: version}); err != nil {
+	answer.PutBoolHeader(edge.SupportsPostureChecksHeader, true)
+	if answer.Headers[channel.HelloVersionHeader], err = versions.StdVersionEncDec.Encode(&versions.VersionInfo{Version: cmp.Or(l.router.currentQuirks().Version, version)}); err != nil {
 		return err
 	}
 	frame, err := channel.MarshalV2(answer)
@@ -123,7 +126,7 @@ func (l *link) greet(in *bufio.Reader) error {
 
 // admit ties the link to the login behind a token, until that token expires.
 func (l *link) admit(token string) error {
-	shown := fingerprint(l.conn.ConnectionState().PeerCertificates[0])
+	shown := l.conn.ConnectionState().PeerCertificates[0]
 	n := l.router.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -131,7 +134,9 @@ func (l *link) admit(token string) error {
 	switch {
 	case err != nil:
 		return err
-	case l.login == nil && !slices.Contains(login.fingerprints, shown):
+	case login.legacyToken == "" && time.Since(expires.Add(-n.config.AccessTokenLife)) < l.router.currentQuirks().ClockBehind:
+		return errors.New("invalid token, invalid signature")
+	case l.login == nil && !login.accepts(shown):
 		return errors.New("invalid client certificate for api session")
 	case l.login != nil && (l.expiry == nil || login.legacyToken != ""):
 		return errors.New("only a JWT can be updated")
@@ -203,6 +208,8 @@ func (l *link) handle(msg *channel.Message) {
 		l.bind(msg)
 	case edge.ContentTypeUnbind, edge.ContentTypeUpdateBind, edge.ContentTypeHealthEvent:
 		l.changeBinding(msg)
+	case edge.ContentTypePostureResponse:
+		l.notePosture(msg)
 	case edge.ContentTypeUpdateToken:
 		if err := l.admit(string(msg.Body)); err != nil {
 			l.answer(msg, edge.NewUpdateTokenFailedMsg(err))

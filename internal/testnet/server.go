@@ -18,6 +18,7 @@ type server struct {
 	Endpoint
 	id, name string
 	pair     *pki.Pair
+	listen   func(netip.AddrPort) (net.Listener, error)
 	// run serves a listener until ctx ends, and closes it and its connections before it returns.
 	run    func(ctx context.Context, listener net.Listener)
 	online atomic.Bool
@@ -26,13 +27,13 @@ type server struct {
 	halt func()     // nil while stopped
 }
 
-func newServer(name string, at Endpoint, signer *pki.Pair, run func(context.Context, net.Listener)) (*server, error) {
+func newServer(name string, at Endpoint, n *Network, run func(context.Context, net.Listener)) (*server, error) {
 	if !at.Listen.IsValid() {
 		at.Listen = netip.MustParseAddrPort("127.0.0.1:0")
 	}
 	at.Host = cmp.Or(at.Host, at.Listen.Addr().String())
-	pair, err := signer.NewLeaf(name, at.Host)
-	return &server{Endpoint: at, id: newID(), name: name, pair: pair, run: run}, err
+	pair, err := n.signer.NewLeaf(name, at.Host)
+	return &server{Endpoint: at, id: newID(), name: name, pair: pair, listen: n.config.Listen, run: run}, err
 }
 
 func (s *server) start() error {
@@ -41,7 +42,7 @@ func (s *server) start() error {
 	if s.halt != nil {
 		return nil
 	}
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(s.Listen))
+	listener, err := s.listen(s.Listen)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", s.name, err)
 	}

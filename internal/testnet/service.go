@@ -21,6 +21,8 @@ type Service struct {
 	Plaintext bool
 	// NoRouter leaves it out of every service edge router policy.
 	NoRouter bool
+	// RequiredOS is an operating system, such as Linux, that a posture check demands. Only the test network has it.
+	RequiredOS string
 }
 
 // The permissions, which are also the types of session.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/ziti/edge"
@@ -33,9 +34,10 @@ type Terminator struct {
 
 type terminator struct {
 	Terminator
-	id     string
-	router *router
-	open   int // circuits
+	id      string
+	router  *router
+	open    int // circuits
+	created time.Time
 
 	// Either the router dials backend, or the SDK on link sent bind.
 	backend *backend
@@ -63,7 +65,7 @@ func (n *Network) Terminators() []Terminator {
 // authorize checks a request's session token and finds its service. The texts are the real ones. It needs mu.
 func (l *link) authorize(request *channel.Message, permission, making string) (*service, error) {
 	n := l.router.network
-	if !slices.ContainsFunc(n.controllers, func(c *controller) bool { return c.online.Load() }) {
+	if !n.anyControllerOnline() {
 		return nil, fmt.Errorf("no controller available, cannot create %s", making)
 	}
 	owner, session, err := n.parseToken(string(request.Body), tokenService)
@@ -78,18 +80,21 @@ func (l *link) authorize(request *channel.Message, permission, making string) (*
 		return nil, errors.New("invalid service")
 	case !s.permits(l.identity, permission):
 		return nil, errors.New("invalid session")
+	case !l.login.accepts(l.conn.ConnectionState().PeerCertificates[0]):
+		return nil, errors.New("invalid api session")
 	case s.NoRouter:
 		return nil, errors.New("invalid edge router for session")
 	case !s.Plaintext && request.Headers[edge.PublicKeyHeader] == nil:
 		return nil, errors.New("encryption required on service, initiator did not send public header")
 	}
-	return s, nil
+	return s, l.checkPosture(s)
 }
 
 func (l *link) bind(request *channel.Message) {
 	n := l.router.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.binds++
 	s, err := l.authorize(request, permitBind, "terminator")
 	if err != nil {
 		l.answer(request, edge.NewStateClosedMsg(connID(request), err.Error()))
@@ -100,7 +105,7 @@ func (l *link) bind(request *channel.Message) {
 			return t.router == l.router && t.link != nil && string(t.bind.Headers[edge.ListenerId]) == listener
 		})
 	}
-	t := &terminator{id: newID(), router: l.router, link: l, bind: request, Terminator: Terminator{
+	t := &terminator{id: newID(), router: l.router, link: l, bind: request, created: time.Now(), Terminator: Terminator{
 		HostID: l.identity.id, InstanceID: string(request.Headers[edge.TerminatorIdentityHeader]), Precedence: PrecedenceDefault,
 	}}
 	t.rank(request)
@@ -109,11 +114,14 @@ func (l *link) bind(request *channel.Message) {
 	connected := edge.NewStateConnectedMsg(connID(request))
 	connected.PutBoolHeader(edge.RouterProvidedConnId, true)
 	l.answer(request, connected)
-	if wanted, _ := request.GetBoolHeader(edge.SupportsBindSuccessHeader); wanted {
-		established := channel.NewMessage(edge.ContentTypeBindSuccess, nil)
-		established.PutUint32Header(edge.ConnIdHeader, connID(request))
-		l.send(established)
+	if refusal := l.router.currentQuirks().EndBinds; refusal != nil {
+		s.terminators = s.terminators[:len(s.terminators)-1]
+		closed := edge.NewStateClosedMsg(connID(request), refusal.Message)
+		refusal.ApplyToMsg(closed)
+		l.send(closed)
+		return
 	}
+	t.confirm()
 }
 
 // changeBinding applies an unbind, an update or a health event. None of them has a reply.
