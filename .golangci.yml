@@ -39,6 +39,8 @@ linters:
           files: ["**/enroll/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi
+            - github.com/ziti-sidecar/ziti-sidecar/internal/jwttext
             - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/internal/underlay
             - github.com/ziti-sidecar/ziti-sidecar/internal/identity
@@ -105,6 +107,7 @@ linters:
           files: ["**/internal/identity/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/logintoken
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
             - github.com/ziti-sidecar/ziti-sidecar/internal/textfile
             - github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile
@@ -123,6 +126,9 @@ linters:
           files: ["**/internal/overlay/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi
+            - github.com/ziti-sidecar/ziti-sidecar/internal/logintoken
+            - github.com/ziti-sidecar/ziti-sidecar/internal/wake
             - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/internal/memory
             - github.com/ziti-sidecar/ziti-sidecar/internal/overlay

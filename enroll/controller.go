@@ -2,27 +2,25 @@ package enroll
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
-	"go.mozilla.org/pkcs7"
-
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 
 const (
-	// maxReplySize bounds a reply with its headers. A bundle of every public root is about 200 KiB.
+	// maxReplySize bounds a reply. A bundle of every public root is about 200 KiB.
 	maxReplySize = 1 << 20
 	// bundleTimeout bounds the request for the CAs, which a controller answers from memory.
 	bundleTimeout = 7 * time.Second
@@ -34,14 +32,9 @@ type controller struct {
 	conn *tls.Conn
 	hop  underlay.Hop
 	// api is the URL that paths are appended to.
-	api string
-}
-
-type reply struct {
-	status int
-	body   []byte
-	// last is set when the server closes the connection after this reply.
-	last bool
+	api *url.URL
+	// closing is set once the server has said that it closes the connection.
+	closing bool
 }
 
 // open returns a connection that the token may be sent on, and the CAs that the identity is to trust.
@@ -50,8 +43,8 @@ func (e *enrollment) open(ctx context.Context) (*controller, []*x509.Certificate
 	if err != nil {
 		return nil, nil, err
 	}
-	cas, last, err := c.fetchCAs(ctx)
-	if err == nil && last {
+	cas, err := c.fetchCAs(ctx)
+	if err == nil && c.closing {
 		c.close()
 		if c, err = e.dial(ctx); err != nil {
 			return nil, nil, err
@@ -90,57 +83,31 @@ func (e *enrollment) dial(ctx context.Context) (*controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &controller{conn: conn, hop: e.hop, api: e.Token.api.String()}, nil
+	return &controller{conn: conn, hop: e.hop, api: e.Token.api}, nil
 }
 
 func (c *controller) close() { _ = c.conn.Close() }
 
-// fetchCAs also reports whether the connection has ended.
-func (c *controller) fetchCAs(ctx context.Context) (cas []*x509.Certificate, last bool, err error) {
+func (c *controller) fetchCAs(ctx context.Context) (cas []*x509.Certificate, err error) {
 	ctx, cancel := context.WithTimeout(ctx, bundleTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Now()) })
-	var got reply
-	if err = c.send(http.MethodGet, "/.well-known/est/cacerts", "application/pkcs7-mime", nil); err == nil {
+	var got edgeapi.Reply
+	if err = c.send(edgeapi.Request{Path: "/.well-known/est/cacerts", Accept: "application/pkcs7-mime"}); err == nil {
 		got, err = c.receive()
 	}
 	if !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {
-		return nil, false, c.ioFault(err)
+		return nil, c.ioFault(err)
 	}
 	const check = "that this address serves the controller's client API (edge-client), and the controller's log"
-	if got.status != http.StatusOK {
-		return nil, false, c.fault(fault.ControllerUnreachable, "answered %s when asked for its CAs", statusLine(got.status)).WithCheck(check)
+	if got.Status != http.StatusOK {
+		return nil, c.fault(fault.ControllerUnreachable, "answered %w when asked for its CAs", &edgeapi.Error{Status: got.Status}).WithCheck(check)
 	}
-	if cas, err = parseBundle(got.body); err != nil {
-		return nil, false, c.fault(fault.ControllerTLS, "sent a CA bundle that %w", err).WithCheck(check)
-	}
-	return cas, got.last, nil
-}
-
-func parseBundle(body []byte) (cas []*x509.Certificate, err error) {
-	unreadable := errors.New("is not base64 PKCS#7")
-	// The library's BER reader indexes past the end of some damaged input.
-	defer func() {
-		if recover() != nil {
-			cas, err = nil, unreadable
-		}
-	}()
-	der, err := base64.StdEncoding.AppendDecode(nil, bytes.TrimSpace(body))
-	if err != nil {
-		return nil, unreadable
-	}
-	if len(der) > 0 {
-		bundle, err := pkcs7.Parse(der)
-		if err != nil {
-			return nil, unreadable
-		}
-		cas = bundle.Certificates
-	}
-	if len(cas) == 0 {
-		return nil, errors.New("is empty")
+	if cas, err = parseBundle(got.Body); err != nil {
+		return nil, c.fault(fault.ControllerTLS, "sent a CA bundle that %w", err).WithCheck(check)
 	}
 	return cas, nil
 }
@@ -158,33 +125,23 @@ func (c *controller) verifyChain(cas []*x509.Certificate) error {
 	return nil
 }
 
-// send writes one request, whose body is JSON. After an error the server cannot have the whole of it.
-func (c *controller) send(method, path, accept string, body []byte) error {
-	request, err := http.NewRequest(method, c.api+path, bytes.NewReader(body))
+// send writes one request. After an error the server cannot have the whole of it.
+func (c *controller) send(r edgeapi.Request) error {
+	request, err := r.HTTP(context.Background(), c.api)
 	if err != nil {
-		return errors.New("cannot form the request") // err quotes the URL, which may hold the token
-	}
-	request.Header.Set("User-Agent", "ziti-sidecar")
-	request.Header.Set("Accept", accept)
-	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
+		return err
 	}
 	return request.Write(c.conn)
 }
 
-func (c *controller) receive() (reply, error) {
-	limited := &io.LimitedReader{R: c.conn, N: maxReplySize}
-	var got reply
-	response, err := http.ReadResponse(bufio.NewReader(limited), nil)
-	if err == nil {
-		defer response.Body.Close()
-		got.status, got.last = response.StatusCode, response.Close
-		got.body, err = io.ReadAll(response.Body)
+func (c *controller) receive() (edgeapi.Reply, error) {
+	// The body has its own limit. This one is for the headers.
+	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(c.conn, 2*maxReplySize)), nil) //nolint:bodyclose // Read closes it
+	if err != nil {
+		return edgeapi.Reply{}, err
 	}
-	if limited.N == 0 {
-		return reply{}, fmt.Errorf("its reply is over %d bytes long", maxReplySize)
-	}
-	return got, err
+	c.closing = response.Close
+	return edgeapi.Read(response, maxReplySize)
 }
 
 func (c *controller) ioFault(err error) *fault.Error { return c.hop.Fault(c.conn.RemoteAddr(), err) }
@@ -193,5 +150,3 @@ func (c *controller) ioFault(err error) *fault.Error { return c.hop.Fault(c.conn
 func (c *controller) fault(reason fault.Reason, format string, args ...any) *fault.Error {
 	return c.ioFault(fault.New(reason, "controller %s %w", c.conn.RemoteAddr(), fmt.Errorf(format, args...)))
 }
-
-func statusLine(status int) string { return fmt.Sprintf("%d %s", status, http.StatusText(status)) }

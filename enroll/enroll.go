@@ -1,4 +1,4 @@
-// Package enroll turns an OpenZiti enrollment token into an identity file.
+// Package enroll turns an OpenZiti enrollment token into an identity, as a file (Run) or as bytes (Identity).
 //
 // A token works once, so everything that can fail is done before it is sent: the output is proved writable, the
 // server is proved to hold the key that signed the token, and its chain is verified against the CAs that it serves.
@@ -12,22 +12,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
-	"strconv"
 	"time"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 
-const (
-	// firstPause suits the usual first failure: a new pod's network policy, which is moments from being applied.
-	firstPause = 50 * time.Millisecond
-	// maxPause has a controller that comes back noticed within a second.
-	maxPause = 800 * time.Millisecond
-)
+// maxPause is the limit on the pause between attempts. A pod always waits for its enrollment, so retries are never
+// slow, but each costs the controller a TLS handshake.
+const maxPause = 800 * time.Millisecond
 
 // KeyAlg is the kind of key that enrollment makes.
 type KeyAlg = identity.KeyAlg
@@ -49,7 +47,10 @@ type Options struct {
 	Out string
 	// Dialer defaults to one that uses /etc/hosts and /etc/resolv.conf, and no proxy.
 	Dialer *underlay.Dialer
-	Via    Via
+	// DialContext, if set, opens the TCP connection in the place of Dialer, as net.Dialer's does. The address is the
+	// issuer's host and port unless Via overrides them, and is not resolved. It may be called concurrently.
+	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
+	Via         Via
 	// RuntimePort replaces the issuer's port in the file's ztAPI, unless it is 0.
 	RuntimePort uint16
 	KeyAlg      KeyAlg
@@ -72,35 +73,42 @@ func Run(ctx context.Context, options Options) error {
 	if options.Out == "" {
 		return fault.New(fault.BadConfig, "no identity file to enroll into")
 	}
+	_, err := enroll(ctx, options)
+	return err
+}
+
+// Identity is Run for a caller that keeps the identity elsewhere, such as in a Secret. It returns the contents of the
+// identity file, which include the private key. It ignores Out, and writes nothing.
+func Identity(ctx context.Context, options Options) ([]byte, error) {
+	options.Out = ""
+	return enroll(ctx, options)
+}
+
+func enroll(ctx context.Context, options Options) ([]byte, error) {
 	e, err := prepare(options)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := e.makeRequest(); err != nil {
-		return err
+		return nil, err
 	}
-	var last *fault.Error
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
-		// The pause counts from the start, so that an attempt that timed out is followed at once.
-		next := time.After(pause/2 + rand.N(pause/2))
-		err := e.attempt(ctx)
-		again, ok := errors.AsType[unspent](err)
-		if !ok {
-			return err
+	var last error
+	for backoff := (retry.Backoff{Limit: maxPause}); ; {
+		data, err := e.attempt(ctx)
+		if !errors.Is(err, ErrRetryable) {
+			return data, err
 		}
-		cause := fault.From(again.error)
 		if underlay.Ended(ctx) {
 			// An attempt that was cut off says less than one that ran its course.
-			return cmp.Or(last, cause)
+			return nil, cmp.Or(last, err)
 		}
-		if e.Waiting != nil && (last == nil || last.Message != cause.Message) {
-			e.Waiting(cause)
+		if e.Waiting != nil && (last == nil || last.Error() != err.Error()) {
+			e.Waiting(fault.From(err))
 		}
-		last = cause
-		select {
-		case <-next:
-		case <-ctx.Done():
-			return last
+		last = err
+		backoff.AtLeast(edgeapi.RetryAfter(err))
+		if !backoff.Wait(ctx, nil) {
+			return nil, last
 		}
 	}
 }
@@ -134,10 +142,7 @@ func (e *enrollment) probe(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%s signed the token; %s", c.conn.RemoteAddr(), fault.Printable(e.hop.Describe())), nil
 }
 
-// unspent marks a failure that is worth another attempt, since it certainly left the token usable.
-type unspent struct{ error }
-
-// enrollment is one call of Run or Probe.
+// enrollment is one call of Run, Identity or Probe.
 type enrollment struct {
 	Options
 	hop      underlay.Hop
@@ -159,6 +164,7 @@ func prepare(options Options) (*enrollment, error) {
 	if e.Log == nil {
 		e.Log = slog.New(slog.DiscardHandler)
 	}
+	e.hop.Log = e.Log
 	if e.Out != "" {
 		output, err := e.reserve(0)
 		if err != nil {
@@ -167,47 +173,57 @@ func prepare(options Options) (*enrollment, error) {
 		output.Discard()
 	}
 	err := e.readFiles()
-	if err == nil && e.Dialer == nil {
-		e.Dialer, err = underlay.New(underlay.Config{})
+	if err == nil && (e.Dialer == nil || e.DialContext != nil) {
+		e.Dialer, err = underlay.New(underlay.Config{DialHop: e.DialContext})
 	}
 	return e, err
 }
 
-func (e *enrollment) attempt(ctx context.Context) error {
+// attempt returns the contents of the identity file, which it has written to Out unless that is empty.
+func (e *enrollment) attempt(ctx context.Context) ([]byte, error) {
 	if err := e.Token.checkExpiry(time.Now()); err != nil {
-		return err
+		return nil, err
 	}
+	began := time.Now()
 	c, cas, err := e.open(ctx)
 	if fault.Is(err, fault.BadConfig) {
-		return err
+		return nil, err
 	}
 	if err != nil {
-		return unspent{err}
+		return nil, retryable(err)
 	}
 	defer c.close()
+	e.Log.Debug("verified the controller and fetched its CAs", "took", time.Since(began))
 
-	file := identity.File{API: e.runtimeAPI(), ID: e.id}
-	file.ID.CA = identity.Inline(identity.EncodeCertificates(cas))
-	// JSON's escapes add far less than the second half.
-	output, err := e.reserve(2 * len(file.ID.CA))
-	if err != nil {
-		return err
+	apis := identity.Texts(e.runtimeAPIs())
+	file := identity.File{API: apis[0], ID: e.id}
+	if len(apis) > 1 {
+		file.APIs = apis
 	}
-	defer output.Discard()
+	file.ID.CA = identity.Inline(identity.EncodeCertificates(cas))
+	var output *atomicfile.Pending
+	if e.Out != "" {
+		// Twice the CAs' size is ample for JSON's escapes.
+		if output, err = e.reserve(2 * len(file.ID.CA)); err != nil {
+			return nil, err
+		}
+		defer output.Discard()
+	}
+	began = time.Now()
 	issued, err := e.spend(ctx, c)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	e.Log.Debug("the controller took the token", "took", time.Since(began))
 	if e.Token.claims.Method == methodOTT {
 		file.ID.Cert = identity.Inline([]byte(issued))
 	}
-	return e.store(output, file)
-}
-
-func (e *enrollment) runtimeAPI() string {
-	api := *e.Token.api
-	if e.RuntimePort != 0 {
-		api.Host = net.JoinHostPort(api.Hostname(), strconv.Itoa(int(e.RuntimePort)))
+	data, err := file.Encode()
+	if err != nil {
+		return nil, spent(fault.New(fault.IdentityInvalid, "the controller took the token, but the identity that it gave is not usable: %w", err).WithCheck(newToken))
 	}
-	return api.String()
+	if output == nil {
+		return data, nil
+	}
+	return data, e.store(output, data)
 }

@@ -98,25 +98,22 @@ func (e *enrollment) checkVacant() error {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
 	case textfile.Value(text) != "":
-		return fmt.Errorf("%s already exists and is not empty", e.Out)
+		return outcome{fmt.Errorf("%s already exists and is not empty", e.Out), fs.ErrExist}
 	}
 	return nil
 }
 
 // store writes the identity. The token is spent by now, so what has reached the disk is never removed.
-func (e *enrollment) store(output *atomicfile.Pending, file identity.File) error {
-	data, err := file.Encode()
-	if err != nil {
-		return fault.New(fault.IdentityInvalid, "the controller took the token, but the identity that it gave is not usable: %w", err).WithCheck(newToken)
-	}
+func (e *enrollment) store(output *atomicfile.Pending, data []byte) error {
 	if err := output.Write(data); err != nil {
-		return fault.New(fault.IdentityInvalid, "the token is spent, but the identity is lost: %w", err).WithCheck("repair the volume, then " + newToken)
+		return spent(fault.New(fault.IdentityInvalid, "the token is spent, but the identity is lost: %w", err).WithCheck("repair the volume, then " + newToken))
 	}
-	if err = e.checkVacant(); err == nil {
+	err := e.checkVacant()
+	if err == nil {
 		err = output.Commit()
 	}
 	if err != nil {
-		return fault.New(fault.IdentityInvalid, "enrolled, but %w", err).WithCheck("the new identity is in %s: move it into place", output.Keep())
+		return spent(fault.New(fault.IdentityInvalid, "enrolled, but %w", err).WithCheck("the new identity is in %s: move it into place", output.Keep()))
 	}
 	return nil
 }

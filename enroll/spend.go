@@ -2,13 +2,12 @@ package enroll
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 )
 
@@ -23,29 +22,14 @@ type enrollRequest struct {
 	Name      string `json:"name,omitempty"`
 }
 
-type enrollReply struct {
-	Data struct {
-		Cert string `json:"cert"`
-	} `json:"data"`
-	Error struct {
-		Code    string `json:"code"`
-		Message string `json:"message"`
-	} `json:"error"`
-}
-
 // spend sends the token, and returns the certificate chain if the method issues one.
 func (e *enrollment) spend(ctx context.Context, c *controller) (string, error) {
 	if ctx.Err() != nil {
-		return "", unspent{c.ioFault(ctx.Err())}
-	}
-	path, request := e.request()
-	body, err := json.Marshal(request)
-	if err != nil {
-		return "", err
+		return "", retryable(c.ioFault(ctx.Err()))
 	}
 	_ = c.conn.SetDeadline(time.Now().Add(replyTimeout))
-	if err := c.send(http.MethodPost, path, "application/json", body); err != nil {
-		return "", unspent{c.ioFault(err)}
+	if err := c.send(e.request()); err != nil {
+		return "", retryable(c.ioFault(err))
 	}
 	got, err := c.receive()
 	if err != nil {
@@ -56,46 +40,46 @@ func (e *enrollment) spend(ctx context.Context, c *controller) (string, error) {
 
 // request prefers a method's own endpoint, which keeps the token out of the URL and so out of access logs.
 // Only the generic one takes a name.
-func (e *enrollment) request() (path string, body enrollRequest) {
+func (e *enrollment) request() edgeapi.Request {
 	method, secret := e.Token.claims.Method, e.Token.claims.ID
 	switch {
 	case method == methodCA:
-		return "/enroll?method=ca", enrollRequest{Name: strings.TrimSpace(e.Name)}
+		return edgeapi.Request{Path: "/enroll", Query: url.Values{"method": {method}}, Body: enrollRequest{Name: strings.TrimSpace(e.Name)}}
 	case e.generic:
-		return "/enroll?" + url.Values{"method": {method}, "token": {secret}}.Encode(), enrollRequest{ClientCSR: string(e.csr)}
+		return edgeapi.Request{Path: "/enroll", Query: url.Values{"method": {method}, "token": {secret}}, Body: enrollRequest{ClientCSR: string(e.csr)}}
 	}
-	return "/enroll/" + method, enrollRequest{Token: secret, ClientCSR: string(e.csr)}
+	return edgeapi.Request{Path: "/enroll/" + method, Body: enrollRequest{Token: secret, ClientCSR: string(e.csr)}}
 }
 
-func (e *enrollment) interpret(c *controller, got reply) (string, error) {
-	var parsed enrollReply
-	notJSON := json.Unmarshal(got.body, &parsed) != nil
-	method, code := e.Token.claims.Method, parsed.Error.Code
-	said := statusLine(got.status)
-	if code != "" {
-		said = e.quote(fmt.Sprintf("%d %s: %s", got.status, code, parsed.Error.Message))
+func (e *enrollment) interpret(c *controller, got edgeapi.Reply) (string, error) {
+	if got.Status/100 == 2 {
+		var issued struct{ Cert string }
+		if _, err := got.Decode(&issued); err != nil {
+			return string(got.Body), nil // plain PEM
+		}
+		return issued.Cert, nil
 	}
-	switch {
-	case got.status/100 == 2 && notJSON:
-		return string(got.body), nil // plain PEM
-	case got.status/100 == 2:
-		return parsed.Data.Cert, nil
+	said := got.AsError(e.Token.claims.ID)
+	switch method, code := e.Token.claims.Method, said.Code; {
 	case method == methodCA && code == "CERT_IN_USE":
 		e.Log.Info("the certificate is already enrolled, so only the identity file is written")
 		return "", nil
-	case got.status == http.StatusTooManyRequests, got.status == http.StatusServiceUnavailable:
-		return "", unspent{c.fault(fault.ControllerUnreachable, "is busy (%s)", said).WithCheck("the controller's load, and that its cluster has a leader")}
+	case said.Busy():
+		return "", retryable(c.fault(fault.ControllerUnreachable, "is busy (%w)", said).WithCheck("the controller's load, and that its cluster has a leader"))
 	case code == "INVALID_ENROLLMENT_TOKEN":
-		return "", c.fault(fault.TokenRejected, "rejected %s: it was already used, or its identity was deleted or re-enrolled", e.Token).
-			WithCheck("a token works once: keep the identity file on a volume that outlives the container, and give each pod its own token")
+		return "", spent(c.fault(fault.TokenRejected, "rejected %s: it was already used, or its identity was deleted or re-enrolled", e.Token).
+			WithCheck("a token works once: keep the identity file on a volume that outlives the container, and give each pod its own token"))
 	case code == "ENROLLMENT_EXPIRED":
-		return "", c.fault(fault.TokenExpired, "says that %s has expired (this clock says %s)", e.Token, time.Now().UTC().Format(time.RFC3339)).WithCheck(newToken)
-	case method != methodCA && !e.generic && lacksEndpoint(got.status, code):
+		return "", spent(c.fault(fault.TokenExpired, "says that %s has expired (this clock says %s)", e.Token, time.Now().UTC().Format(time.RFC3339)).WithCheck(newToken))
+	case method != methodCA && !e.generic && lacksEndpoint(got.Status, code):
 		e.generic = true
-		return "", unspent{c.fault(fault.ControllerUnreachable, "has no /enroll/%s (%s), so its older endpoint is next", method, said)}
-	case got.status >= http.StatusInternalServerError:
+		return "", retryable(c.fault(fault.ControllerUnreachable, "has no /enroll/%s (%s), so its older endpoint is next", method, said))
+	case method == methodCA && got.Status == http.StatusInternalServerError:
+		return "", retryable(c.fault(fault.ControllerUnreachable, "answered %s", said).
+			WithCheck("if the CA has an externalIdClaim and the identity exists already, do not enroll: run with --controller, --ca, --cert and --key"))
+	case got.Status >= http.StatusInternalServerError:
 		return "", e.uncertain(c.fault(fault.ControllerUnreachable, "answered %s", said))
-	case got.status/100 == 3:
+	case got.Status/100 == 3:
 		return "", c.fault(fault.ControllerUnreachable, "answered %s, and a token never follows a redirect", said).
 			WithCheck("that this address is the controller itself")
 	case method != methodOTT:
@@ -118,16 +102,8 @@ func lacksEndpoint(status int, code string) bool {
 // uncertain reports a request that the controller may or may not have acted on.
 func (e *enrollment) uncertain(cause *fault.Error) error {
 	if e.Token.claims.Method == methodCA {
-		return unspent{cause}
+		return retryable(cause)
 	}
 	cause.Message += " after the token was sent, so the token may be spent"
-	return cause.WithCheck("run enroll again; if the token is then rejected, " + newToken)
-}
-
-// quote makes the controller's words safe to print, even if they repeat the secret.
-func (e *enrollment) quote(text string) string {
-	if secret := e.Token.claims.ID; secret != "" {
-		text = strings.ReplaceAll(text, secret, fault.Redacted)
-	}
-	return fault.Printable(fmt.Sprintf("%.200s", text))
+	return outcome{cause.WithCheck("run enroll again; if the token is then rejected, " + newToken), ErrOutcomeUnknown}
 }

@@ -3,7 +3,6 @@ package enroll
 import (
 	"crypto/rsa"
 	"crypto/x509"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/url"
@@ -14,7 +13,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/jwttext"
 )
 
 // The enrollment methods, as a token's "em" claim names them.
@@ -22,13 +21,6 @@ const (
 	methodOTT   = "ott"   // the controller issues a certificate, once
 	methodOTTCA = "ottca" // a third party's certificate is bound to an identity, once
 	methodCA    = "ca"    // a third party's certificate makes an identity; the token is no secret and never expires
-)
-
-const (
-	// maxTokenSize is fifty times a token with an RSA-4096 signature.
-	maxTokenSize = 64 << 10
-	// jwtStart is how `{"` and a letter encode, and so how every JWT starts.
-	jwtStart = "eyJ"
 )
 
 // Token is an enrollment token whose form and expiry have been checked. Its signature can be checked only against
@@ -46,6 +38,8 @@ type Token struct {
 type claims struct {
 	jwt.RegisteredClaims
 	Method string `json:"em"`
+	// Controllers are the addresses at which routers reach the members of a cluster, as tls:host:port.
+	Controllers []string `json:"ctrls"`
 }
 
 // String describes the token without its secret.
@@ -69,15 +63,12 @@ func ParseToken(text, origin string) (*Token, error) {
 
 func (t *Token) malformed(how error) error {
 	return fault.New(fault.TokenMalformed, "%s %w", t, how).
-		WithCheck("it must be the whole content of the identity's .jwt file: three parts joined by dots, starting with %s", jwtStart)
+		WithCheck("it must be the whole content of the identity's .jwt file: three parts joined by dots, starting with %s", jwttext.Start)
 }
 
 func (t *Token) parse(text string) error {
-	if len(text) > maxTokenSize {
-		return fmt.Errorf("is not a JWT: it is over %d bytes long", maxTokenSize)
-	}
-	text = strings.Join(strings.FieldsFunc(textfile.Value(text), textfile.IsBlank), "")
-	if err := checkShape(text); err != nil {
+	text, err := jwttext.Clean(text)
+	if err != nil {
 		return err
 	}
 	parser := jwt.NewParser()
@@ -98,41 +89,6 @@ func (t *Token) parse(text string) error {
 		t.signature = nil // only its length can be wrong by now
 	}
 	return t.checkSignatureSize()
-}
-
-func checkShape(text string) error {
-	foreign := strings.ContainsFunc(text, func(r rune) bool {
-		return !strings.ContainsRune("-_.0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz", r)
-	})
-	switch dots := strings.Count(text, "."); {
-	case text == "":
-		return errors.New("is empty")
-	case isBase64OfJWT(text):
-		return errors.New("is still base64; decode it once (a Secret's data is encoded, its stringData is not)")
-	case text[0] == '{':
-		return errors.New("is not a JWT but JSON, perhaps an identity that is already enrolled")
-	case strings.HasSuffix(text, ".jwt"):
-		return errors.New("is not a JWT but the name of a file; give the file's content")
-	case strings.HasPrefix(text, "$"):
-		return errors.New("is not a JWT but a reference to a variable that was not expanded")
-	case strings.HasPrefix(text, jwtStart) && (strings.HasSuffix(text, "...") || strings.HasSuffix(text, "…")):
-		return errors.New("is cut short: it ends in an ellipsis")
-	case foreign, dots > 2, !strings.HasPrefix(text, jwtStart) && !strings.HasPrefix(jwtStart, text):
-		return errors.New("is not a JWT")
-	case dots < 2:
-		return fmt.Errorf("is cut short: it has %d of a JWT's 3 parts", dots+1)
-	}
-	return nil
-}
-
-func isBase64OfJWT(text string) bool {
-	// The start is enough, and is the same in every alphabet and padding.
-	const start = 24
-	if len(text) < start {
-		return false
-	}
-	decoded, err := base64.StdEncoding.DecodeString(text[:start])
-	return err == nil && strings.HasPrefix(strings.TrimLeft(textfile.Value(string(decoded)), `"'`), jwtStart)
 }
 
 func (t *Token) checkClaims() error {
@@ -188,8 +144,8 @@ func (t *Token) checkExpiry(now time.Time) error {
 	if expiry.Format(time.DateOnly) != now.UTC().Format(time.DateOnly) {
 		layout = time.RFC3339
 	}
-	return fault.New(fault.TokenExpired, "%s expired %s ago (%s; this clock says %s)", t, roughly(now.Sub(expiry)), expiry.Format(layout), now.UTC().Format(layout)).
-		WithCheck("issue a new token; if this one is new, compare this node's clock with the controller's")
+	return spent(fault.New(fault.TokenExpired, "%s expired %s ago (%s; this clock says %s)", t, roughly(now.Sub(expiry)), expiry.Format(layout), now.UTC().Format(layout)).
+		WithCheck("issue a new token; if this one is new, compare this node's clock with the controller's"))
 }
 
 // roughly gives a duration in its largest useful unit.

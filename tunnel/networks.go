@@ -54,7 +54,11 @@ type member struct {
 	left bool
 }
 
-// joined returns the networks that have not left.
+// Go runs a task that joins and leaves networks. Its context ends at Close, which waits for it.
+func (t *Tunnel) Go(task func(context.Context)) { t.running.Go(func() { task(t.life) }) }
+
+// joined returns the networks that have not left. If all have, it returns the last to join, which is stopped: it says
+// why the tunnel is not ready, and keeps its names from going around the overlay.
 func (t *Tunnel) joined() (present []network) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -62,6 +66,9 @@ func (t *Tunnel) joined() (present []network) {
 		if !m.left {
 			present = append(present, m.network)
 		}
+	}
+	if len(present) == 0 && len(t.networks) > 0 {
+		return []network{t.networks[len(t.networks)-1].network}
 	}
 	return present
 }

@@ -36,7 +36,7 @@ func (s *settings) enrollOnce(ctx context.Context) error {
 	}
 	ids, enrolled, err := s.identities(ctx, dialer, func(error) {})
 	if err == nil && !enrolled {
-		s.log.Info("already enrolled; no token was used", "identity", ids[0].ID(), "from", s.origin(ids[0]))
+		s.log.Info("already enrolled; no token was used", "identity", ids[0].ID(), "from", ids[0].Origin)
 	}
 	return err
 }

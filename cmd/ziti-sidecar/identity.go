@@ -10,9 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
@@ -31,19 +34,32 @@ func (s *settings) identityPath() string {
 	return cmp.Or(s.identityFile, filepath.Join(s.identityDir, cmp.Or(s.basename, defaultBasename)+".json"))
 }
 
-// journalPath is beside the identity, under a name that no tunneler takes for an identity.
+// journalPath is beside the identity, under a name that no tunneler takes for an identity. For an identity on a
+// read-only volume, such as a Secret, it is in --identity-dir.
 func (s *settings) journalPath() string {
-	return strings.TrimSuffix(s.identityPath(), ".json") + ".addresses"
+	beside := strings.TrimSuffix(s.identityPath(), ".json") + ".addresses"
+	isWritable := func(dir string) bool { return unix.Access(dir, unix.W_OK) == nil }
+	if _, err := os.Stat(beside); err == nil || isWritable(filepath.Dir(beside)) || !isWritable(s.identityDir) {
+		return beside
+	}
+	return filepath.Join(s.identityDir, filepath.Base(beside))
 }
 
-// origin names where id came from.
-func (s *settings) origin(id *identity.Identity) string {
-	return cmp.Or(id.Path, s.origins["identity-json"])
+// usesWholeDirectory reports whether every identity in --identity-dir is loaded, because no setting selects one.
+func (s *settings) usesWholeDirectory() bool {
+	return s.compat.wholeDir || s.identityFile == "" && s.basename == "" && s.identityJSON == "" && s.token == "" && s.tokenFile == ""
 }
 
 // findCredentials returns the identities that the settings select, else the token from which to make one.
 func (s *settings) findCredentials() ([]*identity.Identity, *enroll.Token, error) {
-	if s.compat.wholeDir || s.identityFile == "" && s.basename == "" && s.identityJSON == "" && s.token == "" && s.tokenFile == "" {
+	if s.controller != nil || s.loginTokenFile != "" {
+		id, err := s.loginWithoutEnrollment()
+		if err != nil {
+			return nil, nil, err
+		}
+		return []*identity.Identity{id}, nil, nil
+	}
+	if s.usesWholeDirectory() {
 		if all, err := loadDirectory(s.identityDir); err != nil || len(all) > 0 {
 			return all, nil, err
 		}
@@ -63,22 +79,39 @@ func (s *settings) findCredentials() ([]*identity.Identity, *enroll.Token, error
 }
 
 func loadDirectory(dir string) (all []*identity.Identity, err error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.ReadDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.IdentityInvalid, "cannot list identities: %w", err)
 	}
-	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name(), ".json") || strings.HasPrefix(entry.Name(), ".") {
-			continue
-		}
-		switch id, err := identity.Load(filepath.Join(dir, entry.Name())); {
-		case err == nil:
-			all = append(all, id)
-		case !errors.Is(err, fs.ErrNotExist):
+	for _, path := range identityFiles(dir) {
+		id, err := loadFromDirectory(path)
+		if err != nil {
 			return nil, err
+		}
+		if id != nil {
+			all = append(all, id)
 		}
 	}
 	return all, nil
+}
+
+// identityFiles returns the files of dir that may hold an identity.
+func identityFiles(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // one that cannot be read has none
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), ".json") && !strings.HasPrefix(entry.Name(), ".") {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// loadFromDirectory returns nothing for a file that is empty, or that holds some other program's JSON.
+func loadFromDirectory(path string) (*identity.Identity, error) {
+	id, err := identity.Load(path)
+	if err != nil && (errors.Is(err, fs.ErrNotExist) || identity.IsOtherJSON(path)) {
+		return nil, nil
+	}
+	return id, err
 }
 
 // findToken looks where the old image's entrypoint does, in its order, after our flags.
@@ -128,10 +161,8 @@ func (s *settings) awaitCredentials(ctx context.Context, waiting func(error)) ([
 		if first {
 			waiting(err)
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, lookEvery, nil) {
 			return nil, nil, err
-		case <-time.After(lookEvery):
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"net/url"
+
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
@@ -9,7 +11,10 @@ import (
 type identitySettings struct {
 	identityFile, identityDir, basename, identityJSON string
 	token, tokenFile                                  string
-	identityWait                                      int
+
+	controller                    *url.URL
+	loginTokenFile, loginAudience string
+	identityWait                  int
 
 	keyAlg                               enroll.KeyAlg
 	extraCA, keyFile, certFile, certName string
@@ -36,13 +41,22 @@ func (s *settings) identityTable() []setting {
 			usage: "a file with the token, instead of a mounted NAME.jwt"},
 		{group: identityGroup, name: "identity-wait", variables: []string{"ZITI_IDENTITY_WAIT", "NF_REG_WAIT"}, initial: "3", value: parsed(&s.identityWait, "SECONDS", parseInteger),
 			usage: "how long to wait for an identity or a token to appear; negative is for ever"},
+		{group: identityGroup, name: "controller", value: parsed(&s.controller, "URL", parseController),
+			usage: "the address that the controller advertises, to log in with no enrollment and no identity file"},
+		{group: identityGroup, name: "login-token-file", value: text(&s.loginTokenFile, "FILE"),
+			usage: "with --controller and --ca: log in with this JWT, such as a projected service-account token"},
+		{group: identityGroup, name: "login-audience", initial: "ziti", value: text(&s.loginAudience, "TEXT"),
+			usage: "the audience to ask GitHub Actions for, when --controller is set and there is no token file or certificate"},
+		{group: identityGroup, name: "ca", value: text(&s.extraCA, "FILE"),
+			usage: "with --controller: the CAs that verify it; when enrolling: more CAs to trust and to store"},
+		{group: identityGroup, name: "cert", short: "c", value: text(&s.certFile, "FILE"),
+			usage: "a certificate from a third-party CA, to log in with (with --controller) or to enroll"},
+		{group: identityGroup, name: "key", short: "k", value: text(&s.keyFile, "FILE"),
+			usage: "the private key of --cert; when enrolling, a key to use instead of a new one"},
 
 		{group: enrollGroup, name: "key-alg", short: "a", compatNames: []string{"keyAlg"}, initial: "P256",
 			value: choice(&s.keyAlg, option("P256", enroll.P256), option("EC", enroll.P384), option("RSA", enroll.RSA4096)),
 			usage: "the kind of key to make; EC is P-384 and RSA has 4096 bits"},
-		{group: enrollGroup, name: "ca", value: text(&s.extraCA, "FILE"), usage: "more CA certificates to trust and to store"},
-		{group: enrollGroup, name: "key", short: "k", value: text(&s.keyFile, "FILE"), usage: "a private key to use instead of a new one"},
-		{group: enrollGroup, name: "cert", short: "c", value: text(&s.certFile, "FILE"), usage: "a certificate from a third-party CA, for --key"},
 		{group: enrollGroup, name: "idname", short: "n", value: text(&s.certName, "NAME"), usage: "the name to ask for when a third-party CA's token makes the identity"},
 
 		{group: pathGroup, name: "enrollment-host", variables: []string{"ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST"}, value: parsed(&s.enrollmentHost, "HOST", parseHost),

@@ -1,4 +1,5 @@
-// Package identity reads and writes the standard OpenZiti identity file.
+// Package identity is how the sidecar proves who it is, and to whom: the standard OpenZiti identity file, or a
+// controller's address with certificate files or a login token.
 package identity
 
 import (
@@ -15,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/logintoken"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
@@ -25,21 +27,29 @@ const (
 	MaxFileSize = 4 << 20
 )
 
-// Identity is a loaded identity file. Its exported fields never change; a renewal makes a new Identity.
+// Identity is one reading of a credential. Its exported fields never change; a renewal or a reload makes a new one.
 type Identity struct {
-	// Path is the file, or empty for an identity that was given as text.
+	// Path is the identity file, or empty if there is none.
 	Path string
+	// Origin names the file, variable or service that the credential came from.
+	Origin string
 	// APIs are the controllers' client APIs: at least one, each https and with a path.
 	APIs []*url.URL
-	// APIKey is the key that gave APIs: "ztAPI" or "ztAPIs".
-	APIKey string
-	// Certificate is the client's chain and key, with Leaf set.
+	// APIOrigin says what gave APIs, such as "ztAPI in agent.json".
+	APIOrigin string
+	// Certificate is the client's chain and key, with Leaf set. It is empty if there is a LoginToken.
 	Certificate tls.Certificate
+	// IssuedElsewhere is set for certificate files that something else keeps current, such as cert-manager.
+	IssuedElsewhere bool
+	LoginToken      logintoken.Source
 	// Roots verify controllers and routers. It is nil, which means the system's roots, when the file has no id.ca.
 	Roots *x509.CertPool
 
-	inline bool // the key and the certificate are in the file itself
-	staged bool // made by Stage or Staged, and not yet committed
+	subject string   // of the login token
+	files   []string // all that were read
+	reload  func() (*Identity, error)
+	inline  bool // the key and the certificate are in the file itself
+	staged  bool // made by Stage or Staged, and not yet committed
 }
 
 // File is the part of the file format that a client needs.
@@ -58,7 +68,7 @@ type Credentials struct {
 
 // Encode returns the contents of a new identity file, once it has proved that they load.
 func (f File) Encode() ([]byte, error) {
-	if _, err := f.load(""); err != nil {
+	if _, err := f.load("", ""); err != nil {
 		return nil, err
 	}
 	return encode(f)
@@ -93,8 +103,30 @@ func Parse(text, origin string) (*Identity, error) {
 	return parse(text, origin, "")
 }
 
-// ID is the certificate's common name, which for an identity enrolled by token is its id on the controller.
-func (id *Identity) ID() string { return id.Certificate.Leaf.Subject.CommonName }
+// ID is the login token's subject, or the certificate's common name, or else its SPIFFE id. For an identity that was
+// enrolled by a one-time token, that is its id on the controller.
+func (id *Identity) ID() string {
+	switch leaf := id.Certificate.Leaf; {
+	case leaf == nil:
+		return id.subject
+	case leaf.Subject.CommonName == "" && len(leaf.URIs) > 0:
+		return leaf.URIs[0].String()
+	default:
+		return leaf.Subject.CommonName
+	}
+}
+
+// IsOtherJSON reports whether the file at path is well-formed JSON that is not meant as an identity, such as the
+// state file that the C tunneler keeps beside its identities.
+func IsOtherJSON(path string) bool {
+	text, err := textfile.Read(path, MaxFileSize)
+	if err != nil || !json.Valid([]byte(text)) || strings.HasPrefix(strings.TrimSpace(text), `"`) {
+		return false
+	}
+	var file File
+	_ = json.Unmarshal([]byte(text), &file) // a member of another type stays empty
+	return file.API == "" && file.APIs == nil && file.ID == Credentials{}
+}
 
 // absentError matches fs.ErrNotExist and keeps its own words.
 type absentError string
@@ -112,12 +144,16 @@ func parse(text, origin, path string) (*Identity, error) {
 	var id *Identity
 	file, err := decode(textfile.Value(text))
 	if err == nil {
-		id, err = file.load(path)
+		id, err = file.load(origin, path)
 	}
 	if err != nil {
 		// Not wrapped: a missing key file must not pass for a missing identity, which callers would enroll over.
 		return nil, fault.New(fault.IdentityInvalid, "the identity in %s is not valid: %s", origin, err.Error()).
 			WithCheck("restore it from its source, or remove it and enroll with a new token")
+	}
+	id.reload = func() (*Identity, error) { return parse(text, origin, path) }
+	if path != "" {
+		id.files, id.reload = append(id.files, path), func() (*Identity, error) { return Load(path) }
 	}
 	return id, nil
 }
@@ -149,21 +185,27 @@ func decode(text string) (File, error) {
 }
 
 // load checks f and reads the files that it names. path is where f is kept, if anywhere.
-func (f File) load(path string) (*Identity, error) {
-	id := &Identity{Path: path, APIKey: "ztAPIs", inline: isInline(f.ID.Key) && isInline(f.ID.Cert)}
-	apis := f.APIs
+func (f File) load(origin, path string) (*Identity, error) {
+	id := &Identity{Path: path, Origin: origin, inline: isInline(f.ID.Key) && isInline(f.ID.Cert)}
+	key, apis := "ztAPIs", f.APIs
 	if len(apis) == 0 {
-		id.APIKey, apis = "ztAPI", []string{f.API}
+		key, apis = "ztAPI", []string{f.API}
 	}
+	id.APIOrigin = key + " in " + origin
 	for _, text := range apis {
 		api, err := ParseAPI(text)
 		if err != nil {
-			return nil, fmt.Errorf("%s %w", id.APIKey, err)
+			return nil, fmt.Errorf("%s %w", key, err)
 		}
 		id.APIs = append(id.APIs, api)
 	}
 	var err error
 	dir := filepath.Dir(path)
+	for _, credential := range []string{f.ID.Key, f.ID.Cert, f.ID.CA} {
+		if !isInline(credential) {
+			id.files = append(id.files, placesOf(textfile.Value(credential), dir)...)
+		}
+	}
 	if id.Certificate, err = f.ID.KeyPair(dir); err != nil {
 		return nil, err
 	}

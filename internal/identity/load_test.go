@@ -54,7 +54,7 @@ func edited(change func(*File)) string {
 func TestTheEnrolledFormatLoadsAndIsStillWritten(t *testing.T) {
 	path := write(t, filepath.Join(t.TempDir(), "agent.json"), enrolled)
 	id := must(Load(path))
-	if got := fmt.Sprint(id.ID(), id.APIs, id.APIKey); got != enrolledID+"[https://ziti.example.test:443/edge/client/v1]ztAPI" || id.Path != path {
+	if got := fmt.Sprint(id.ID(), id.APIs, id.APIOrigin); got != enrolledID+"[https://ziti.example.test:443/edge/client/v1]ztAPI in "+path || id.Path != path {
 		t.Errorf("got %s in %s", got, id.Path)
 	}
 	leaf := id.Certificate.Leaf

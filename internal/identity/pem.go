@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	pemPrefix = "pem:"
-	pemBegin  = "-----BEGIN "
+	pemPrefix  = "pem:"
+	fileScheme = "file://"
+	pemBegin   = "-----BEGIN "
 )
 
 // Inline is the form of a credential that holds its PEM.
@@ -26,7 +27,7 @@ func Inline(pemText []byte) string { return pemPrefix + string(pemText) }
 // Reference is the form of a credential that stays in its own file.
 func Reference(path string) (string, error) {
 	path, err := filepath.Abs(path)
-	return "file://" + path, err
+	return fileScheme + path, err
 }
 
 // KeyPair loads the key and its certificate chain. dir is where to look for a relative path that the working directory lacks.
@@ -160,26 +161,17 @@ func readBlocks(credential, dir string) ([]*pem.Block, error) {
 }
 
 func readReference(reference, dir string) (string, error) {
-	path, isURL := strings.CutPrefix(reference, "file:")
-	if isURL {
-		path = strings.TrimPrefix(path, "//")
-	} else if engine, _, found := strings.Cut(reference, ":"); found && !strings.ContainsAny(engine, "/.\n") {
+	path, isURL := pathOf(reference)
+	if engine, _, found := strings.Cut(reference, ":"); !isURL && found && !strings.ContainsAny(engine, "/.\n") {
 		// The rest may hold a PIN.
 		return "", fmt.Errorf("the key engine %.16q is not supported; give PEM or a file", engine)
 	}
 	if path == "" {
 		return "", errors.New("is missing")
 	}
-	places := []string{path}
-	if unescaped, err := url.PathUnescape(path); isURL && err == nil {
-		places = append(places, unescaped)
-	}
-	if !filepath.IsAbs(path) {
-		places = append(places, filepath.Join(dir, path))
-	}
 	var text string
 	var err error
-	for _, place := range places {
+	for _, place := range placesOf(reference, dir) {
 		if text, err = textfile.Read(place, MaxFileSize); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
@@ -189,4 +181,28 @@ func readReference(reference, dir string) (string, error) {
 		return "", errors.New("is neither PEM nor the path of a readable file")
 	}
 	return text, err
+}
+
+func pathOf(reference string) (path string, isURL bool) {
+	path, isURL = strings.CutPrefix(reference, "file:")
+	if isURL {
+		path = strings.TrimPrefix(path, "//")
+	}
+	return path, isURL
+}
+
+// placesOf returns the paths at which to look for a referenced file, in order.
+func placesOf(reference, dir string) []string {
+	path, isURL := pathOf(reference)
+	if path == "" {
+		return nil
+	}
+	places := []string{path}
+	if unescaped, err := url.PathUnescape(path); isURL && err == nil && unescaped != path {
+		places = append(places, unescaped)
+	}
+	if !filepath.IsAbs(path) {
+		places = append(places, filepath.Join(dir, path))
+	}
+	return places
 }

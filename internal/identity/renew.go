@@ -23,38 +23,43 @@ const (
 
 // Renewable returns why a renewed certificate could not be stored, or nil.
 func (id *Identity) Renewable() error {
-	text, err := id.reread()
+	text, err := id.rereadInline()
 	if err != nil {
 		return err
 	}
 	return atomicfile.Writable(id.Path, len(text)+ChainRoom)
 }
 
-// reread returns the file as it is now, so that a renewal undoes no edit and replaces no other identity.
-func (id *Identity) reread() (string, error) {
+// reread returns the file as it is now, so that a change of ours undoes no edit and replaces no other identity.
+func (id *Identity) reread() (text string, current *Identity, err error) {
 	if id.Path == "" {
-		return "", errors.New("the identity was given as text, not as a file")
+		return "", nil, errors.New("the identity is not kept in an identity file")
 	}
-	text, err := textfile.Read(id.Path, MaxFileSize)
-	if err != nil {
-		return "", err
+	if text, err = textfile.Read(id.Path, MaxFileSize); err != nil {
+		return "", nil, err
 	}
-	current, err := parse(text, id.Path, id.Path)
-	switch {
-	case err != nil:
-		return "", err
-	case !current.inline:
+	if current, err = parse(text, id.Path, id.Path); err != nil {
+		return "", nil, err
+	}
+	if !current.Certificate.Leaf.Equal(id.Certificate.Leaf) {
+		return "", nil, fmt.Errorf("%s has been given another certificate since it was loaded", id.Path)
+	}
+	return textfile.Value(text), current, nil
+}
+
+// rereadInline is reread for a renewal, which can replace only a key and a certificate that are in the file itself.
+func (id *Identity) rereadInline() (string, error) {
+	text, current, err := id.reread()
+	if err == nil && !current.inline {
 		return "", fmt.Errorf("%s keeps its key or certificate in a separate file", id.Path)
-	case !current.Certificate.Leaf.Equal(id.Certificate.Leaf):
-		return "", fmt.Errorf("%s has been given another certificate since it was loaded", id.Path)
 	}
-	return textfile.Value(text), nil
+	return text, err
 }
 
 // Stage writes the identity with a new certificate and key beside its file, keeping all else that the file holds.
 // The result has the same Path.
 func (id *Identity) Stage(certPEM, keyPEM []byte) (*Identity, error) {
-	text, err := id.reread()
+	text, err := id.rereadInline()
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +77,7 @@ func (id *Identity) Stage(certPEM, keyPEM []byte) (*Identity, error) {
 	if err := atomicfile.Write(id.stagedPath(), data); err != nil {
 		return nil, err
 	}
-	renewed.staged = true
+	renewed.Origin, renewed.APIOrigin, renewed.staged = id.Origin, id.APIOrigin, true
 	return renewed, nil
 }
 
@@ -89,7 +94,7 @@ func (id *Identity) Staged() *Identity {
 	if err != nil || renewed.ID() != id.ID() {
 		return nil
 	}
-	renewed.staged = true
+	renewed.Origin, renewed.APIOrigin, renewed.staged = id.Origin, id.APIOrigin, true
 	return renewed
 }
 

@@ -81,8 +81,8 @@ func TestAnotherIdentitysRenewalIsNotOffered(t *testing.T) {
 func TestRenewableSaysWhyNot(t *testing.T) {
 	keyFile := filepath.Join(t.TempDir(), "id.key")
 	for want, id := range map[string]*Identity{
-		"as text":       must(Parse(enrolled, "test")),
-		"separate file": stored(t, edited(func(f *File) { f.ID.Key = write(t, keyFile, strings.TrimPrefix(f.ID.Key, "pem:")) })),
+		"not kept in an identity file": must(Parse(enrolled, "test")),
+		"separate file":                stored(t, edited(func(f *File) { f.ID.Key = write(t, keyFile, strings.TrimPrefix(f.ID.Key, "pem:")) })),
 	} {
 		if err := id.Renewable(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

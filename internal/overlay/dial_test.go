@@ -1,40 +1,162 @@
 package overlay
 
 import (
-	"context"
-	"fmt"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/link"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 )
 
-// The texts are those of ziti v1.6.20.
-func TestARoutersWordsNameTheHop(t *testing.T) {
-	const routing = "exceeded maximum [2] retries creating circuit [c/7fRH] (error creating route for [s/7fRH] on [r/2O72] (error creating route for [c/7fRH]: %s))"
-	const hosted = "failed to establish connection with terminator address 8HvB. error: (%s)"
-	for _, c := range []struct {
-		err     error
-		verdict verdict
-		reason  fault.Reason
-		message string
-	}{
-		{link.Refusal("service 5Ab has no terminators"), final, fault.NoHost, "nobody hosts service db"},
-		{link.Refusal("service 5Ab has no online terminators for instanceId "), passing, fault.NoHost, ""},
-		{link.Refusal(fmt.Sprintf(routing, "dial tcp 127.0.0.1:1: connect: connection refused")), final, fault.BackendFailed,
-			"the host of service db could not connect: dial tcp 127.0.0.1:1: connect: connection refused"},
-		{link.Refusal(fmt.Sprintf(routing, fmt.Sprintf(hosted, "session store (db:5432) not found"))), final, fault.BackendFailed,
-			"the host of service db could not connect: session store (db:5432) not found"},
-		{link.Refusal("no controller available, cannot create circuit"), passing, fault.ControllerUnreachable, ""},
-		{link.Refusal("invalid session"), stale, fault.NoService, ""},
-		{link.Refusal("invalid edge router for session"), stale, fault.NoRouter, ""},
-		{fmt.Errorf("%w: EOF", link.ErrLost), passing, fault.RouterUnreachable, ""},
-		{context.DeadlineExceeded, final, fault.BackendFailed, "the host of service db did not answer in time"},
-	} {
-		verdict, problem := judge(c.err, "db", "r1", service.Dial{})
-		if verdict != c.verdict || problem.Reason != c.reason || c.message != "" && problem.Message != c.message {
-			t.Errorf("%v:\ngot verdict %d, %s", c.err, verdict, problem.Line())
-		}
+func TestDialsAreHeldThroughAControllerRestart(t *testing.T) {
+	for name, outage := range map[string]time.Duration{"long": 12 * time.Second, "between two polls": 200 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, worldOptions{}, func(t *testing.T, w *world) {
+				w.SetQuirks(0, testnet.Quirks{SilentWithoutController: true})
+				p := w.echoPod()
+				p.open()
+				p.AwaitRefresh(t.Context())
+				w.StopController(0)
+				var dials sync.WaitGroup
+				for range 10 {
+					dials.Go(func() {
+						if circuit, err := p.dial(hold); err != nil {
+							t.Error(err)
+						} else {
+							circuit.Abort()
+						}
+					})
+					time.Sleep(outage / 10)
+				}
+				check(t, w.StartController(0))
+				dials.Wait()
+			})
+		})
 	}
+}
+
+func TestADialWithNoAnswerBlamesTheControllerOnlyIfThatIsDown(t *testing.T) {
+	inWorld(t, worldOptions{}, func(t *testing.T, w *world) {
+		w.SetQuirks(0, testnet.Quirks{SilentWithoutController: true})
+		p := w.pod("dials", "hosts")
+		p.host(func(call relay.Call) {
+			time.Sleep(20 * time.Second)
+			call.Reject(errors.New("too late"))
+		})
+		began := time.Now()
+		_, err := p.dial(hold)
+		wantFault(t, err, fault.BackendFailed, "did not answer in time")
+		if took := time.Since(began); took > 6*time.Second {
+			t.Errorf("a slow host's dial was held for %s", took)
+		}
+		w.StopController(0)
+		_, err = p.dial(0)
+		wantFault(t, err, fault.ControllerUnreachable, "did not answer a dial")
+	})
+}
+
+func TestAHostSeesTheVerifiedDialerAndAFailureHasItsCircuit(t *testing.T) {
+	inWorld(t, worldOptions{}, func(t *testing.T, w *world) {
+		w.pod("hosts").host(func(call relay.Call) { call.Reject(errors.New("not for " + call.Dialer())) })
+		_, err := w.pod("dials").dial(hold)
+		wantFault(t, err, fault.BackendFailed, "could not connect: not for pod-dials [", "address: circuit ")
+	})
+}
+
+func TestDialsInFlightAreCappedAndTheRestQueue(t *testing.T) {
+	inWorld(t, worldOptions{}, func(t *testing.T, w *world) {
+		var mu sync.Mutex
+		var inFlight, most int
+		count := func(n int) {
+			mu.Lock()
+			defer mu.Unlock()
+			inFlight += n
+			most = max(most, inFlight)
+		}
+		p := w.pod("dials", "hosts")
+		p.host(func(call relay.Call) {
+			count(1)
+			time.Sleep(4 * time.Second)
+			count(-1)
+			echo(call)
+		})
+		var opened atomic.Int32
+		var dials sync.WaitGroup
+		for range 4 * maxDialsPerService { // there is time for three rounds
+			dials.Go(func() {
+				if circuit, err := p.dial(10 * time.Second); err == nil {
+					opened.Add(1)
+					circuit.Abort()
+				} else if !fault.Is(err, fault.LimitReached) {
+					t.Error(err)
+				}
+			})
+		}
+		dials.Wait()
+		count(0)
+		if most != maxDialsPerService || opened.Load() != 3*maxDialsPerService || len(p.limits) != maxDialsPerService {
+			t.Errorf("at most %d in flight; %d opened, and %d were counted at the limit", most, opened.Load(), len(p.limits))
+		}
+	})
+}
+
+func TestASlowServiceLeavesPlacesForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var q dialQueue
+		entered := func(id string) (n int) {
+			for range 2 * maxDialsPerService {
+				if _, err := q.enter(t.Context(), &service.Service{Key: service.Key{ID: id}}, time.Second); err == nil {
+					n++
+				}
+			}
+			return n
+		}
+		for _, id := range []string{"a", "b", "c", "d"} {
+			if got := entered(id); got != maxDialsPerService {
+				t.Errorf("service %s got %d places", id, got)
+			}
+		}
+		if got := entered("e"); got != 0 {
+			t.Errorf("%d places past the limit for all", got)
+		}
+	})
+}
+
+// The policy is named so that its name would suggest another cause.
+func TestAPostureDenialIsNamed(t *testing.T) {
+	withEachLogin(t, worldOptions{}, func(t *testing.T, w *world) {
+		gated := echoService()
+		gated.Name, gated.RequiredOS = "has no terminators", "Windows"
+		check(t, w.PutServices(gated))
+		p := w.pod("dials")
+		_, err := p.Dial(t.Context(), p.service(gated.Name), service.Dial{Timeout: time.Second}, hold)
+		wantFault(t, err, fault.PostureDenied, "posture check")
+	})
+}
+
+func TestPostureIsReportedBeforeItIsAskedForAndAfterARestart(t *testing.T) {
+	withEachLogin(t, worldOptions{}, func(t *testing.T, w *world) {
+		p := w.echoPod()
+		gated := echoService()
+		gated.RequiredOS = runtime.GOOS
+		check(t, w.PutServices(gated))
+		p.openWithin(0)
+
+		time.Sleep(time.Minute)
+		w.StopController(0)
+		check(t, w.StartController(0))
+		time.Sleep(time.Minute)
+		p.serviceSessions.keepOnly(nil)
+		p.openWithin(0)
+		if got := w.loadDuring(10 * time.Minute); got.count("/posture-response-bulk")+got.count("/services") > 0 {
+			t.Errorf("it keeps reporting or listing: %v", got.requests)
+		}
+	})
 }

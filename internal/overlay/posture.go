@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"reflect"
 	"regexp"
@@ -14,48 +15,70 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
 )
 
-// sendPosture answers the posture checks that a sidecar can: operating system and MAC address. It sees no other
-// container's processes, and has no Windows domain and no user to ask for a code.
-func (k *keeper) sendPosture(ctx context.Context, listed []control.Service) error {
-	asked := map[rest_model.PostureCheckType]string{}
+// posture answers the checks that a sidecar can: operating system and MAC address. It sees no other container's
+// processes, and has no Windows domain and no user to ask for a code.
+//
+// It gives both answers before any check asks for them, since a check that is added later closes the flows of whoever
+// has not answered it. With OIDC on ziti 2.0 the routers keep the answers. Otherwise the controller does, in memory.
+type posture struct {
+	routers   *routerPool
+	log       *slog.Logger
+	responses []rest_model.PostureResponseCreate
+	// passing has the controller's verdict on each listed check that we can answer.
+	passing map[string]bool
+	// reportedTo is nil if the controller needs the answers. failuresThen is the session keeper's count at that report.
+	reportedTo   *control.APISession
+	failuresThen int
+}
+
+// measure reads the device's state, and tells the routers if that has changed.
+func (p *posture) measure() {
+	system := &rest_model.PostureResponseOperatingSystemCreate{Type: new(osType()), Version: new(kernelVersion())}
+	system.SetID(new("os")) // an answer needs an id, but counts for every check of its type
+	addresses := &rest_model.PostureResponseMacAddressCreate{MacAddresses: macAddresses()}
+	addresses.SetID(new("mac"))
+	if responses := []rest_model.PostureResponseCreate{system, addresses}; !reflect.DeepEqual(responses, p.responses) {
+		p.responses, p.reportedTo = responses, nil
+		p.routers.setPosture(responses)
+	}
+}
+
+// noteChecks looks for a check that has begun to fail, which is how a controller shows that it has lost our answers.
+func (p *posture) noteChecks(listed []control.Service) {
+	passing := map[string]bool{}
 	for _, entry := range listed {
 		for _, policy := range entry.Policies {
 			for _, check := range policy.Checks {
-				asked[check.Type] = check.ID
+				if check.Type == rest_model.PostureCheckTypeOS || check.Type == rest_model.PostureCheckTypeMAC {
+					passing[check.ID] = check.Passing
+				}
 			}
 		}
 	}
-	var responses []rest_model.PostureResponseCreate
-	if id, ok := asked[rest_model.PostureCheckTypeOS]; ok {
-		response := &rest_model.PostureResponseOperatingSystemCreate{Type: new(osType()), Version: new(kernelVersion())}
-		response.SetID(&id)
-		responses = append(responses, response)
-	}
-	if id, ok := asked[rest_model.PostureCheckTypeMAC]; ok {
-		response := &rest_model.PostureResponseMacAddressCreate{MacAddresses: macAddresses()}
-		response.SetID(&id)
-		responses = append(responses, response)
-	}
-	if len(responses) == 0 || k.postureSentTo == k.live && reflect.DeepEqual(responses, k.posture) {
-		return nil
-	}
-	err := k.live.SendPosture(ctx, responses)
-	if control.Unreachable(err) {
-		return err
-	}
-	if err != nil {
-		k.log.Warn("the controller did not take the answers to its posture checks", "cause", err)
-	}
-	k.postureSentTo = k.live
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.posture = responses
-	for _, r := range k.routers {
-		if r.up() {
-			r.link.SendPosture(responses)
+	for id, passes := range passing {
+		if passed, known := p.passing[id]; !passes && (passed || !known) {
+			p.reportedTo = nil
 		}
 	}
-	return nil
+	p.passing = passing
+}
+
+// report gives the controller the answers if it checks them and may lack them, and says whether it did. After any
+// failure, the controller may have restarted, or may be another member of the cluster.
+func (p *posture) report(ctx context.Context, session *control.APISession, failures int) (reported bool, err error) {
+	controllerChecks := !session.OIDC() || len(p.passing) > 0 || p.routers.leavesPostureToController()
+	if !controllerChecks || p.reportedTo == session && p.failuresThen == failures {
+		return false, nil
+	}
+	err = session.SendPosture(ctx, p.responses)
+	if control.Unreachable(err) || control.Unauthorized(err) {
+		return false, err
+	}
+	if err != nil {
+		p.log.Warn("the controller did not take the answers to its posture checks", "cause", err)
+	}
+	p.reportedTo, p.failuresThen = session, failures
+	return true, nil
 }
 
 func osType() string {

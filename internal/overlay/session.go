@@ -2,145 +2,297 @@ package overlay
 
 import (
 	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"sync"
 	"time"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 )
 
-// minPoll is the least time between two checks of the services, however many are asked for.
-const minPoll = 500 * time.Millisecond
+// sessionState is what the session keeper does next.
+//
+//	loggingIn    opens a session                   -> live, rejected, unreachable
+//	live         checks the services, then rests   -> live, refreshing, loggingIn, rejected, unreachable
+//	refreshing   gets the session's next token     -> live, loggingIn, unreachable
+//	unreachable  pauses                            -> the state that failed
+//	rejected     pauses                            -> loggingIn
+type sessionState uint8
 
-// keeper is the state of Run's goroutine, which alone touches it.
-type keeper struct {
-	*Network
-	// live is the session to use, or nil when a login is due. Routers stay on the last one until then.
-	live *control.Session
-	// doubts counts the 401s since the session last worked: one calls for a refresh, two for a login.
-	doubts    int
-	endTenure context.CancelFunc
+const (
+	loggingIn sessionState = iota
+	live
+	refreshing
+	unreachable
+	rejected
+)
 
-	stamp         string
-	missing       map[service.Key]bool // from the last list, though they may only have been skipped
-	routersDue    time.Time
-	postureSentTo *control.Session
-	renewalDue    time.Time
-	loggedTrouble string
+func (s sessionState) String() string {
+	return [...]string{"logging in", "live", "refreshing", "unreachable", "rejected"}[s]
 }
 
-// Run keeps the network connected until ctx ends, and then closes its links. No remote fault makes it return.
-func (n *Network) Run(ctx context.Context) {
-	defer n.tasks.Wait()
-	k := &keeper{Network: n, endTenure: func() {}}
-	defer func() { n.client.Close() }()
-	var retry backoff
-	for {
-		err := k.round(ctx)
-		if ctx.Err() != nil {
-			return
+// minCheckGap is the least time between the starts of two checks of the services, however many are asked for.
+const minCheckGap = 500 * time.Millisecond
+
+// sessionKeeper keeps an API session open. Its goroutine makes every regular request to the controller, so one backoff
+// paces them all.
+type sessionKeeper struct {
+	sessionHealth
+	credential *credential
+	demand     *retry.Demand
+	poll       time.Duration
+	log        *slog.Logger
+	checkNudge nudge
+
+	// check uses the session, which shows whether it still works. afterCheck does what readiness need not wait for.
+	check      func(context.Context, *control.APISession) error
+	afterCheck func(context.Context, *control.APISession)
+	// inUse reports whether a router connection still depends on a session.
+	inUse func(*control.APISession) bool
+
+	// run's goroutine alone uses the rest.
+	backoff retry.Backoff
+	// interrupted is the state to return to from unreachable.
+	interrupted sessionState
+	// unauthorizedCount is the number of 401s since a check last succeeded.
+	unauthorizedCount int
+	discoveryDue      time.Time
+	replaced          sync.WaitGroup // the goroutines of keepReplaced
+}
+
+func newSessionKeeper(config Config, credential *credential, demand *retry.Demand) *sessionKeeper {
+	k := &sessionKeeper{credential: credential, demand: demand, poll: config.Poll, log: config.Log, checkNudge: newNudge()}
+	k.backoff.Demand = demand
+	k.init(credential.client().Unanswered(), config.Log)
+	return k
+}
+
+func (k *sessionKeeper) run(ctx context.Context) {
+	for state := loggingIn; ctx.Err() == nil; {
+		next := k.step(ctx, state)
+		if next != state && ctx.Err() == nil {
+			k.log.Debug("API session", "state", next.String())
 		}
-		if control.Unauthorized(err) && k.live != nil {
-			if k.doubts++; k.doubts <= 2 { // not yet worth reporting
-				continue
-			}
-			err = fault.New(fault.IdentityRejected, "the controller rejects the sessions that it opens: %w", err)
-		}
-		k.report(err)
-		switch {
-		case err == nil:
-			retry = backoff{}
-			rest := min(n.config.Poll, time.Until(k.live.RefreshAt()))
-			_ = pause(ctx, minPoll, nil) && pause(ctx, rest-minPoll, n.nudge)
-		case control.Unreachable(err) && !control.Overloaded(err):
-			pause(ctx, retry.next(soon), nil)
-		default:
-			pause(ctx, retry.next(leisurely), nil)
-		}
+		state = next
+	}
+	k.stop(fault.New(fault.IdentityInvalid, "the identity in %s is no longer in use", k.credential.client().Identity().Origin).
+		WithCheck("whether its file was removed"))
+	k.replaced.Wait()
+	k.credential.client().CloseIdle()
+}
+
+func (k *sessionKeeper) step(ctx context.Context, state sessionState) sessionState {
+	switch state {
+	case loggingIn:
+		return k.logIn(ctx)
+	case live:
+		return k.checkAndRest(ctx)
+	case refreshing:
+		return k.refresh(ctx)
+	case unreachable:
+		k.backoff.Wait(ctx, nil)
+		return k.interrupted
+	default:
+		k.backoff.Wait(ctx, nil)
+		return loggingIn
 	}
 }
 
-func (k *keeper) round(ctx context.Context) error {
-	if err := k.ensureSession(ctx); err != nil {
-		return err
+func (k *sessionKeeper) logIn(ctx context.Context) sessionState {
+	began := time.Now()
+	session, err := k.credential.login(ctx, k.view().tried)
+	switch {
+	case control.Rejected(err):
+		k.noteRejection(err, true)
+		return rejected
+	case err != nil:
+		return k.failed(ctx, loggingIn, err)
 	}
-	if err := k.poll(ctx); err != nil {
-		return err
-	}
-	k.doubts = 0
-	if k.renew(ctx) {
-		return k.round(ctx)
-	}
-	return nil
+	k.log.Debug("logged in", "login", loginKind(session), "took", time.Since(began))
+	k.use(ctx, session)
+	return live
 }
 
-func (k *keeper) ensureSession(ctx context.Context) error {
-	if k.live != nil && k.doubts < 2 {
-		if k.doubts == 0 && time.Now().Before(k.live.RefreshAt()) {
-			return nil
-		}
-		err := k.live.Refresh(ctx)
-		if err == nil {
-			k.log.Debug("session refreshed")
-			k.update(func() {}) // routers need the new token
-		}
-		if err == nil || control.Unreachable(err) {
-			return err
-		}
-		k.log.Info("the session has ended; logging in again", "cause", err)
+// use makes session the current one. The one before stays open for the flows that began under it.
+func (k *sessionKeeper) use(ctx context.Context, session *control.APISession) {
+	before := k.view().session
+	k.setSession(session)
+	k.discoveryDue = time.Time{}
+	if before != nil {
+		k.replaced.Go(func() { k.keepReplaced(ctx, before) })
 	}
-	k.live = nil
-	session, err := k.client.Login(ctx)
-	if fault.Rejected(err) {
-		session, err = k.loginStaged(ctx, err)
-	}
-	if err != nil {
-		return err
-	}
-	k.live, k.stamp, k.routersDue = session, "", time.Time{}
-	defer k.endTenure()
-	k.update(func() {
-		k.session = session
-		k.tenure, k.endTenure = context.WithCancel(ctx)
-		clear(k.tickets)
-	})
-	k.tasks.Go(func() {
-		if err := session.Discover(ctx); err != nil {
-			k.log.Debug("no list of controllers", "cause", err)
-		}
-	})
-	return nil
 }
 
-// revoked reports whether the controller has turned the identity away. The caller holds mu.
-func (n *Network) revoked() bool { return n.trouble != nil && fault.Rejected(&n.trouble.Error) }
-
-// report records how the round went, and logs it if that is news.
-func (k *keeper) report(err error) {
-	if err != nil && fault.From(err).Reason == fault.Internal {
-		err = fault.New(fault.ControllerUnreachable, "the controller answered %w", err)
-	}
-	if err == nil && k.trouble == nil {
-		return
-	}
-	k.update(func() { k.trouble, k.tried = status.Note(k.trouble, err), true })
+func (k *sessionKeeper) refresh(ctx context.Context) sessionState {
+	session := k.view().session
+	err := session.Refresh(ctx)
 	switch {
 	case err == nil:
-		controller := k.client.Status()
-		k.log.Info("controller up", "address", controller.Address, "via", controller.Via, "login", loginKind(k.live))
-		k.loggedTrouble = ""
-	case err.Error() != k.loggedTrouble:
-		k.log.Warn("controller down", "error", err)
-		k.loggedTrouble = err.Error()
+		k.log.Debug("session refreshed")
+		k.setSession(session)
+		return live
+	case !control.Unreachable(err), refreshIsHopeless(session, err) || k.unauthorizedCount > 0 && isServerError(err):
+		k.log.Info("the session has ended; logging in again", "cause", err)
+		return loggingIn
+	}
+	return k.failed(ctx, refreshing, err)
+}
+
+// refreshIsHopeless reports whether to give up on a session. A controller reports some dead refresh tokens as its own
+// error, with status 500, so that answer counts as transient only for as long as the access token lasts.
+func refreshIsHopeless(session *control.APISession, err error) bool {
+	return isServerError(err) && session.Token().Expired()
+}
+
+func isServerError(err error) bool {
+	refused, ok := errors.AsType[*edgeapi.Error](err)
+	return ok && refused.Status == http.StatusInternalServerError
+}
+
+func (k *sessionKeeper) checkAndRest(ctx context.Context) sessionState {
+	session, began := k.view().session, time.Now()
+	if !began.Before(session.Token().RefreshAt) {
+		return refreshing
+	}
+	k.checkNudge.clear()
+	k.beginCheck()
+	switch err := k.check(ctx, session); {
+	case control.Unauthorized(err):
+		return k.unauthorized(ctx, err)
+	case err != nil:
+		return k.failed(ctx, live, err)
+	}
+	k.unauthorizedCount = 0
+	k.backoff.Reset()
+	k.noteSuccess()
+
+	if k.credential.offerIsDue() {
+		if next, _ := k.credential.loginOffered(ctx); next != nil { // a failure shows in the credential's problems
+			k.use(ctx, next)
+			return live
+		}
+	}
+	certificate := session.Certificate()
+	if k.credential.renew(ctx, session) {
+		return loggingIn
+	}
+	if session.Certificate() != certificate {
+		k.setSession(session)
+	}
+	k.discover(ctx, session)
+	k.afterCheck(ctx, session)
+
+	// A little under the poll rate, since the default equals the 5 s after which a controller closes an idle connection.
+	next := began.Add(k.poll*8/10 + rand.N(k.poll/10+1))
+	if retry.Sleep(ctx, minCheckGap-time.Since(began), nil) {
+		retry.Sleep(ctx, min(time.Until(next), time.Until(session.Token().RefreshAt)), k.checkNudge)
+	}
+	return live
+}
+
+// unauthorized answers a 401 to a session: first with a refresh, then with a login, and from then on with a pause
+// before each login. A member of a cluster that lags behind gives 401s for a moment, so none of this closes a flow.
+func (k *sessionKeeper) unauthorized(ctx context.Context, err error) sessionState {
+	k.unauthorizedCount++
+	switch k.unauthorizedCount {
+	case 1:
+		return refreshing
+	case 2:
+		return loggingIn
+	}
+	if ctx.Err() == nil {
+		k.noteRejection(fault.New(fault.IdentityRejected, "the controller rejects the sessions that it opens: %w", err), false)
+	}
+	return rejected
+}
+
+// failed records that the controller did not serve a request of the given state.
+func (k *sessionKeeper) failed(ctx context.Context, state sessionState, err error) sessionState {
+	if ctx.Err() == nil {
+		if fault.From(err).Reason == fault.Internal {
+			err = fault.New(fault.ControllerUnreachable, "the controller answered %w", err)
+		}
+		k.noteFailure(err)
+	}
+	k.backoff.AtLeast(edgeapi.RetryAfter(err))
+	k.interrupted = state
+	return unreachable
+}
+
+// discover keeps the list of the cluster's controllers current.
+func (k *sessionKeeper) discover(ctx context.Context, session *control.APISession) {
+	const every = 10 * time.Minute
+	if time.Now().Before(k.discoveryDue) {
+		return
+	}
+	k.discoveryDue = time.Now().Add(retry.Jitter(every))
+	if err := k.credential.discoverControllers(ctx, session); err != nil {
+		k.log.Debug("no list of controllers", "cause", err)
+		k.discoveryDue = time.Now().Add(retry.Jitter(retry.Slow))
 	}
 }
 
-func loginKind(session *control.Session) string {
+// keepReplaced refreshes a session that is no longer the current one, for as long as flows depend on it: a router
+// closes a connection whose token expires. That works with the session's own certificate, even after a renewal.
+func (k *sessionKeeper) keepReplaced(ctx context.Context, session *control.APISession) {
+	defer session.Client().CloseIdle()
+	var backoff retry.Backoff
+	for retry.Sleep(ctx, time.Until(session.Token().RefreshAt), nil) && k.inUse(session) {
+		switch err := session.Refresh(ctx); {
+		case err == nil:
+			backoff.Reset()
+			k.announce()
+		case !control.Unreachable(err) && (session.Token().Expired() || !session.OIDC()), refreshIsHopeless(session, err):
+			return
+		default:
+			backoff.AtLeast(edgeapi.RetryAfter(err))
+			backoff.Wait(ctx, nil)
+		}
+	}
+}
+
+// checkSoon asks for a check ahead of time. It does not shorten a pause after a failure.
+func (k *sessionKeeper) checkSoon() { k.checkNudge.send() }
+
+// retryNow asks for a check ahead of time, and ends a pause after a failure.
+func (k *sessionKeeper) retryNow() {
+	k.demand.Note()
+	k.checkSoon()
+}
+
+// recheck is retryNow on a new connection, since the old one may be dead.
+func (k *sessionKeeper) recheck() {
+	k.credential.client().CloseIdle()
+	k.retryNow()
+}
+
+// awaitCheck asks for a check, and returns when one that began after the call has ended, when the controller is known
+// to be down, or when ctx ends.
+func (k *sessionKeeper) awaitCheck(ctx context.Context) {
+	begun := k.view().checksBegun
+	k.retryNow()
+	for ctx.Err() == nil {
+		changed := k.changed.next()
+		if now := k.view(); now.lastGoodCheck > begun || now.tried && now.problem != nil {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func loginKind(session *control.APISession) string {
 	switch {
 	case session == nil:
 		return ""
-	case session.OIDC:
+	case session.OIDC():
 		return "OIDC"
 	}
 	return "legacy"

@@ -8,88 +8,105 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
 
-// Status describes the identity and each hop. A known cause hides its symptoms: with no login, routers are not blamed.
-func (n *Network) Status() status.Network {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	id := n.client.Identity()
-	report := status.Network{
-		Index: n.config.Index, Name: n.self.Name, ID: id.ID(), CertExpiry: id.Certificate.Leaf.NotAfter,
-		Controller: n.client.Status(), Routers: n.routerStatus(), Hosting: n.hosting(),
-	}
-	report.Controller.Up, report.Controller.Problem = n.trouble == nil, n.trouble
-	report.Controller.Login, report.Controller.Refreshed = loginKind(n.session), n.refreshed
-	report.Pending = !n.tried
-	for _, r := range n.routers {
-		report.Pending = report.Pending || r.link == nil && !r.failed
-	}
+// Rejected reports whether the controller turns the identity away.
+func (n *Network) Rejected() bool {
+	session := n.keeper.view()
+	return session.loginRejected || session.revoked
+}
 
-	listed := !n.refreshed.IsZero() && !n.routersListed.IsZero()
-	switch {
-	case n.trouble != nil && !listed, n.revoked():
-		report.Blockers = []status.Problem{*n.trouble}
-		return report
-	case n.anyRouterUp():
-		report.Degraded = n.routerProblems()
-	default:
-		report.Blockers = n.routerProblems()
+// Blockers returns why a dial would fail now. A known cause hides its symptoms: with no login, routers are not blamed.
+func (n *Network) Blockers() []status.Problem {
+	blockers, _ := n.problems(n.keeper.view(), n.routers.status())
+	return blockers
+}
+
+// Status describes the identity and each hop.
+func (n *Network) Status() status.Network {
+	client, session, routers, list := n.credential.client(), n.keeper.view(), n.routers.status(), n.catalog.latest()
+	report := status.Network{
+		Index: n.config.Index, Name: list.self.Name, ID: client.Identity().ID(), Pending: !session.tried || routers.pending,
+		Controller: client.Status(), Routers: routers.routers, Hosting: n.hosting.status(),
 	}
-	for _, problem := range []*status.Problem{n.trouble, n.renewal} {
-		if problem != nil {
-			report.Degraded = append(report.Degraded, *problem)
-		}
+	if leaf := client.Identity().Certificate.Leaf; leaf != nil {
+		report.CertExpiry = leaf.NotAfter
 	}
+	if report.Controller.Via == "" && session.session != nil { // a new credential has yet to connect
+		report.Controller = session.session.Client().Status()
+	}
+	report.Controller.Up, report.Controller.Problem = session.problem == nil, session.problem
+	report.Controller.Login, report.Controller.Refreshed = loginKind(session.session), list.checked
+	report.Blockers, report.Degraded = n.problems(session, routers)
 	return report
 }
 
-// The methods below expect the caller to hold mu.
+// problems sorts what is wrong into that which would fail a dial, and the rest.
+func (n *Network) problems(session sessionView, routers poolStatus) (blockers, degraded []status.Problem) {
+	listed := routers.listed && !n.catalog.latest().checked.IsZero()
+	switch {
+	case session.problem != nil && (!listed || session.loginRejected || session.revoked || session.session.Token().Expired()):
+		return []status.Problem{*session.problem}, nil
+	case routers.anyUp:
+		degraded = routers.problems
+	default:
+		blockers = routers.problems
+	}
+	for _, problem := range append([]*status.Problem{session.problem}, n.credential.problems()...) {
+		if problem != nil {
+			degraded = append(degraded, *problem)
+		}
+	}
+	return blockers, degraded
+}
 
-func (n *Network) routerStatus() []status.Router {
+// poolStatus is the state of the routers at one moment.
+type poolStatus struct {
+	routers  []status.Router
+	problems []status.Problem
+	// pending is set until each router has been tried once.
+	listed, anyUp, pending bool
+}
+
+func (p *routerPool) status() poolStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := poolStatus{routers: p.describe(), problems: p.problems(), listed: !p.listed.IsZero(), anyUp: p.anyUp()}
+	for _, r := range p.routers {
+		state.pending = state.pending || r.dialing.conn == nil && !r.dialing.failed
+	}
+	return state
+}
+
+// describe expects the caller to hold mu.
+func (p *routerPool) describe() []status.Router {
 	routers := []status.Router{}
-	for _, name := range slices.Sorted(maps.Keys(n.routers)) {
-		r := n.routers[name]
-		entry := status.Router{Name: name, Address: r.address, Up: r.up()}
+	for _, name := range slices.Sorted(maps.Keys(p.routers)) {
+		s := p.routers[name].dialing
+		entry := status.Router{Name: name, Address: s.address, Up: s.up()}
 		switch {
 		case entry.Up:
-			entry.Via, entry.RTT = r.link.RemoteAddr().String(), r.link.RTT()
-		case r.problem != nil:
-			entry.Problem = r.problem
-		default: // its goroutine has yet to notice
-			entry.Problem = status.Note(nil, fault.New(fault.RouterUnreachable, "router %s at %s was just lost", name, r.address))
+			entry.Via, entry.RTT = s.conn.RemoteAddr().String(), s.conn.RTT()
+		case s.problem != nil:
+			entry.Problem = s.problem
+		case s.conn.TooOld(): // here and below, the slot's goroutine has yet to notice
+			entry.Problem = status.Note(nil, s.conn.tooOldFault())
+		default:
+			entry.Problem = status.Note(nil, fault.New(fault.RouterUnreachable, "router %s at %s was just lost", name, s.address))
 		}
 		routers = append(routers, entry)
 	}
 	return routers
 }
 
-func (n *Network) routerProblems() (problems []status.Problem) {
-	if len(n.routers) == 0 {
+// problems expects the caller to hold mu.
+func (p *routerPool) problems() (problems []status.Problem) {
+	if len(p.routers) == 0 {
 		none := fault.New(fault.NoRouter, "the controller lists no router for this identity").WithCheck("its edge router policies")
-		return []status.Problem{{Error: *none, Since: n.routersListed}}
+		return []status.Problem{{Error: *none, Since: p.listed}}
 	}
-	for _, r := range n.routerStatus() {
+	for _, r := range p.describe() {
 		if r.Problem != nil {
 			problems = append(problems, *r.Problem)
 		}
 	}
 	return problems
-}
-
-func (n *Network) hosting() map[string]status.Hosting {
-	all := map[string]status.Hosting{}
-	for t := range n.terminators {
-		entry := all[t.service.Key.ID]
-		t.mu.Lock()
-		for _, b := range t.bound {
-			if b.Established() {
-				entry.Terminators++
-			}
-		}
-		if t.problem != nil {
-			entry.Problem = t.problem
-		}
-		t.mu.Unlock()
-		all[t.service.Key.ID] = entry
-	}
-	return all
 }

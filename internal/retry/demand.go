@@ -24,6 +24,13 @@ func (d *Demand) Note() {
 	}
 }
 
+// NotedSince reports whether Note has been called at or after t.
+func (d *Demand) NotedSince(t time.Time) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.last.Before(t)
+}
+
 // Since returns a channel that is closed once Note has been called at or after t. That of a nil Demand never is.
 func (d *Demand) Since(t time.Time) <-chan struct{} {
 	if d == nil {

@@ -37,7 +37,7 @@ func (d *Dialer) DialFrom(ctx context.Context, network, address string, source n
 	if host != "" {
 		lookupCtx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 		defer cancel()
-		if found, err = d.resolve(lookupCtx, lookup{host: host, ndots: math.MaxInt}); err != nil {
+		if found, err = d.resolve(lookupCtx, lookup{host: host, ndots: math.MaxInt, backend: true}); err != nil {
 			return nil, fmt.Errorf("cannot resolve %s: %w", host, err)
 		}
 	}

@@ -160,12 +160,12 @@ func (h Hop) certificateFinding(err error, now time.Time) (finding, bool) {
 	}
 	if now.Before(invalid.Cert.NotBefore) {
 		return finding{
-			fmt.Sprintf("has a certificate that is not valid until %s (clock skew? this clock says %s)", stamp(invalid.Cert.NotBefore), stamp(now)),
+			fmt.Sprintf("has a certificate that is not valid until %s (clock skew? this clock says %s)", formatTime(invalid.Cert.NotBefore), formatTime(now)),
 			"the clocks of this node and of the " + h.role(), true,
 		}, true
 	}
 	return finding{
-		fmt.Sprintf("has a certificate that expired at %s (clock skew? this clock says %s)", stamp(invalid.Cert.NotAfter), stamp(now)),
+		fmt.Sprintf("has a certificate that expired at %s (clock skew? this clock says %s)", formatTime(invalid.Cert.NotAfter), formatTime(now)),
 		"this node's clock; if it is right, renew the " + h.role() + "'s certificate", true,
 	}, true
 }
@@ -178,4 +178,4 @@ func namesOf(cert *x509.Certificate) string {
 	return fmt.Sprintf("%.200s", cmp.Or(names, cert.Subject.CommonName, "no name"))
 }
 
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

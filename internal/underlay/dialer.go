@@ -3,6 +3,7 @@ package underlay
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"net"
@@ -25,6 +26,8 @@ type Config struct {
 	PreferEnrollment bool
 	// Mark is put on every socket, DNS included, unless it is 0 or the process may not set it.
 	Mark uint32
+	// DialHop, if set, connects to hops by name, in the place of the resolver and the sockets of this package.
+	DialHop func(ctx context.Context, network, address string) (net.Conn, error)
 	// Proxy chooses the proxy for a controller's URL, as httpproxy.Config.ProxyFunc does. Nil means none.
 	Proxy func(*url.URL) (*url.URL, error)
 }
@@ -34,6 +37,10 @@ type Dialer struct {
 	config          Config
 	resolvConf      ResolvConf
 	pod, enrollment *upstreams
+	// fallback are the other nameservers of resolv.conf. Only hops are asked of them, because the pod's upstream may be
+	// a service, which cannot be reached before the hops are.
+	fallback *upstreams
+	answers  hopAnswers
 }
 
 // New reads resolv.conf and chooses the upstreams. It sends nothing.
@@ -50,10 +57,15 @@ func New(config Config) (*Dialer, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	pod := config.podUpstreams(resolvConf)
+	fallback := slices.DeleteFunc(Config{ResolvConf: config.ResolvConf, OwnDNS: config.OwnDNS}.podUpstreams(resolvConf), func(other Upstream) bool {
+		return other.Addr.Addr().IsLoopback() || slices.ContainsFunc(pod, func(upstream Upstream) bool { return upstream.Addr == other.Addr })
+	})
 	return &Dialer{
+		fallback:   &upstreams{list: fallback},
 		config:     config,
 		resolvConf: resolvConf,
-		pod:        &upstreams{list: config.podUpstreams(resolvConf)},
+		pod:        &upstreams{list: pod},
 		enrollment: &upstreams{list: slices.Clone(config.Enrollment)},
 	}, nil
 }

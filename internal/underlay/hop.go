@@ -6,12 +6,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 )
 
 const (
@@ -50,6 +53,12 @@ type Hop struct {
 	// Origin says where Host and Port came from: "ztAPI in /netfoundry/agent.json".
 	Origin string
 	Via    Via
+	// Demand, if set, says when someone is waiting for the hop. While nobody is, a dial makes a single attempt.
+	Demand *retry.Demand
+	// UnderTLS, if set, wraps the socket before the handshake.
+	UnderTLS func(net.Conn) net.Conn
+	// Log, if set, gets the duration of each step at debug level.
+	Log *slog.Logger
 }
 
 // Target is the host and port that TCP goes to.
@@ -62,9 +71,8 @@ func hostPort(host string, port uint16) string {
 }
 
 // DialTLS connects to a hop and completes the handshake for hop.Host, whatever server name config has.
-// While nothing answers it starts over twice a second, DNS included, and keeps the earlier attempts, so config's
-// callbacks may run concurrently. It gives up at the first clear failure, or after 7 s; a caller that retries a timeout
-// need not pause. Errors are *fault.Error.
+// While nothing answers and someone is waiting, it starts over twice a second and keeps the earlier attempts, so
+// config's callbacks may run concurrently. It gives up at the first clear failure, or after 7 s. Errors are *fault.Error.
 func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls.Conn, error) {
 	proxy, err := d.proxyFor(hop)
 	if err != nil {
@@ -81,7 +89,7 @@ func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls
 	defer cancel()
 
 	// A clear failure wins the race just as a connection does. Only those that ran out of time lose.
-	last, winner, failures := race[*attempt]{attempts: int(dialTimeout / redialEvery), stagger: redialEvery,
+	last, winner, failures := race[*attempt]{attempts: int(dialTimeout / redialEvery), stagger: redialEvery, demand: hop.Demand,
 		try: func(ctx context.Context, _ int) (*attempt, error) {
 			a := &attempt{hop: hop, proxy: proxy, now: config.Time}
 			if a.err = a.run(ctx, d, config); a.err != nil && Ended(ctx) {
@@ -96,6 +104,9 @@ func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls
 		}}.run(ctx)
 	if winner < 0 {
 		last = furthest(failures)
+	}
+	if hop.Log != nil {
+		last.logSteps(hop.Log)
 	}
 	if last.err != nil {
 		return nil, last.fault()
@@ -121,10 +132,26 @@ type attempt struct {
 	now   func() time.Time // the clock that certificates were checked against
 
 	stage      stage
+	entered    [established + 1]time.Time // when it reached each stage
 	resolvedBy string
 	remote     string
 	conn       *tls.Conn
 	err        error
+}
+
+func (a *attempt) enter(next stage) { a.stage, a.entered[next] = next, time.Now() }
+
+// logSteps says how long each step that was begun took.
+func (a *attempt) logSteps(log *slog.Logger) {
+	attrs, end := []any{"to", a.remote, "connected", a.err == nil}, time.Now()
+	var steps []any
+	for step := handshaking; step >= resolving; step-- {
+		if began := a.entered[step]; !began.IsZero() {
+			steps = append([]any{[...]string{"dns", "tcp", "proxy", "tls"}[step], end.Sub(began)}, steps...)
+			end = began
+		}
+	}
+	log.Debug("dialled the "+a.hop.role(), append(attrs, steps...)...)
 }
 
 // unfinished is an attempt that was cut off.
@@ -143,23 +170,9 @@ func furthest(failures []error) *attempt {
 }
 
 func (a *attempt) run(ctx context.Context, d *Dialer, config *tls.Config) error {
-	hop := a.hop
-	name := lookup{host: cmp.Or(hop.Via.Host, hop.Host), everywhere: hop.Via.Host != "", preferEnrollment: hop.Kind == Enrollment, ndots: hopNdots}
-	port := cmp.Or(hop.Via.Port, hop.Port)
-	if a.proxy != nil {
-		name.host, port = a.proxy.Hostname(), proxyPort(a.proxy)
-	}
-	a.remote = hostPort(name.host, port)
-	found, err := d.resolve(ctx, name)
+	socket, err := a.connect(ctx, d)
 	if err != nil {
 		return err
-	}
-
-	a.stage, a.resolvedBy = connecting, found.By
-	socket, failed := d.connectAny(ctx, "tcp", found, port, netip.AddrPort{})
-	if failed != nil {
-		a.remote = failed.to.String()
-		return failed.err
 	}
 	a.remote = socket.RemoteAddr().String()
 	if err := a.secure(ctx, socket, config); err != nil {
@@ -169,18 +182,49 @@ func (a *attempt) run(ctx context.Context, d *Dialer, config *tls.Config) error 
 	return nil
 }
 
+func (a *attempt) connect(ctx context.Context, d *Dialer) (net.Conn, error) {
+	hop := a.hop
+	name := lookup{host: cmp.Or(hop.Via.Host, hop.Host), everywhere: hop.Via.Host != "", preferEnrollment: hop.Kind == Enrollment, ndots: hopNdots}
+	port := cmp.Or(hop.Via.Port, hop.Port)
+	if a.proxy != nil {
+		name.host, port = a.proxy.Hostname(), proxyPort(a.proxy)
+	}
+	a.remote = hostPort(name.host, port)
+	if d.config.DialHop != nil {
+		a.enter(connecting)
+		return d.config.DialHop(ctx, "tcp", a.remote)
+	}
+	a.enter(resolving)
+	found, err := d.resolveHop(ctx, name, hop.Demand)
+	if err != nil {
+		return nil, err
+	}
+	a.enter(connecting)
+	a.resolvedBy = found.By
+	socket, failed := d.connectAny(ctx, "tcp", found, port, netip.AddrPort{})
+	if failed != nil {
+		a.remote = failed.to.String()
+		return nil, failed.err
+	}
+	return socket, nil
+}
+
 func (a *attempt) secure(ctx context.Context, socket net.Conn, config *tls.Config) (err error) {
 	if a.proxy != nil {
-		a.stage = proxying
+		a.enter(proxying)
 		if socket, err = throughProxy(ctx, socket, a.proxy, a.hop.Target()); err != nil {
 			return fmt.Errorf("did not connect to %s: %w", a.hop.Target(), brief{err})
 		}
 	}
-	a.stage = handshaking
+	a.enter(handshaking)
+	if a.hop.UnderTLS != nil {
+		socket = a.hop.UnderTLS(socket)
+	}
 	conn := tls.Client(socket, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return err
 	}
 	a.conn = conn
+	a.enter(established)
 	return nil
 }

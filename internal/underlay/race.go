@@ -3,6 +3,8 @@ package underlay
 import (
 	"context"
 	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 )
 
 // race runs overlapping attempts at one thing, and keeps the first that succeeds.
@@ -10,6 +12,8 @@ type race[T any] struct {
 	attempts int
 	// stagger is the time between starts. A failure starts the next attempt at once.
 	stagger time.Duration
+	// demand, if set, holds back each start after the first until someone is waiting.
+	demand *retry.Demand
 	// try must return soon after its context ends.
 	try func(ctx context.Context, attempt int) (T, error)
 	// discard, if set, releases a success that came second.
@@ -33,9 +37,10 @@ func (r race[T]) run(ctx context.Context) (value T, winner int, failures []error
 	next := time.NewTimer(r.stagger)
 	defer next.Stop()
 
-	for running := 0; ; {
-		if attempt := len(failures); attempt == 0 || attempt < r.attempts && !Ended(ctx) {
-			failures = append(failures, nil)
+	var started time.Time
+	for running, due := 0, true; ; {
+		if attempt := len(failures); attempt == 0 || due && attempt < r.attempts && !Ended(ctx) {
+			failures, started = append(failures, nil), time.Now()
 			running++
 			next.Reset(r.stagger)
 			go r.report(ctx, attempt, results, over)
@@ -43,16 +48,33 @@ func (r race[T]) run(ctx context.Context) (value T, winner int, failures []error
 		if running == 0 {
 			return value, -1, failures
 		}
+		var demanded <-chan struct{}
+		if !due {
+			demanded = r.demand.Since(started)
+		}
 		select {
 		case <-next.C:
+			due = r.demand == nil
+		case <-demanded:
+			due = true
 		case done := <-results:
 			if done.err == nil {
 				return done.value, done.attempt, failures
 			}
 			failures[done.attempt] = done.err
-			running--
+			running, due = running-1, true
 		}
 	}
+}
+
+// First tries things side by side, each after the one before has failed or had a head start of stagger. It returns
+// the first success, or else every failure on one line. discard releases a success that came second.
+func First[T any](ctx context.Context, attempts int, stagger time.Duration, try func(context.Context, int) (T, error), discard func(T)) (T, error) {
+	value, winner, failures := race[T]{attempts: attempts, stagger: stagger, try: try, discard: discard}.run(ctx)
+	if winner < 0 {
+		return value, joined(failures)
+	}
+	return value, nil
 }
 
 type result[T any] struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -37,13 +38,16 @@ type Resolved struct {
 	// name and group say where to ask for the IPv6 addresses that the lookup did not wait for. group is nil if there are none to ask for.
 	name  string
 	group *upstreams
+	ttl   time.Duration // 0 unless DNS answered
 }
 
 // lookup is one name and the way to resolve it.
 type lookup struct {
 	host                         string
 	everywhere, preferEnrollment bool
-	ndots                        int
+	// backend is set for a hosted backend, whose name may be asked over the overlay. A hop's never is.
+	backend bool
+	ndots   int
 }
 
 // Resolve looks host up afresh, as DialTLS would: in the hosts file, then in DNS with the search list. everywhere
@@ -98,6 +102,12 @@ func (d *Dialer) groupsFor(l lookup) ([]*upstreams, time.Duration) {
 	case l.preferEnrollment || d.config.PreferEnrollment:
 		return []*upstreams{d.enrollment, d.pod}, preferenceWait
 	}
+	switch {
+	case l.backend:
+		return []*upstreams{d.applicationUpstreams()}, 0
+	case len(d.fallback.list) > 0:
+		return []*upstreams{d.pod, d.fallback}, preferenceWait
+	}
 	return []*upstreams{d.pod}, 0
 }
 
@@ -129,7 +139,7 @@ func (d *Dialer) search(ctx context.Context, group *upstreams, names []string) (
 			if err != nil {
 				return Resolved{}, err
 			}
-			if found := (Resolved{Addrs: addresses(reply), By: by.Addr.String()}); len(found.Addrs) > 0 {
+			if found := (Resolved{Addrs: addresses(reply), By: by.Addr.String(), ttl: lowestTTL(reply)}); len(found.Addrs) > 0 {
 				if qtype == dns.TypeA {
 					found.name, found.group = name, group
 				}
@@ -188,4 +198,12 @@ func addresses(reply *dns.Msg) []netip.Addr {
 		}
 	}
 	return addrs
+}
+
+func lowestTTL(reply *dns.Msg) time.Duration {
+	lowest := uint32(math.MaxInt32)
+	for _, record := range reply.Answer {
+		lowest = min(lowest, record.Header().Ttl)
+	}
+	return time.Duration(lowest) * time.Second
 }

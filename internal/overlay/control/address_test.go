@@ -40,10 +40,12 @@ func TestOtherControllersAreReachedAsOursIs(t *testing.T) {
 		"one.test:2496": {"one.test:2496", "two.test:2497"},
 	} {
 		c := New(Config{}, &identity.Identity{APIs: []*url.URL{api(t, ztAPI)}})
-		c.learn(&controller{address: c.known[0], api: api(t, "one.test:2496")}, []*url.URL{api(t, "one.test:2496"), api(t, "two.test:2497")})
+		ours := c.known[0]
+		ours.offer.Store(&offer{api: api(t, "one.test:2496")})
+		c.AddControllers([]*url.URL{ours.sibling(api(t, "one.test:2496")), ours.sibling(api(t, "two.test:2497"))})
 		var got []string
-		for _, known := range c.known {
-			got = append(got, known.api.Host)
+		for _, known := range c.Controllers() {
+			got = append(got, known.Host)
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("from %s: %v, want %v", ztAPI, got, want)

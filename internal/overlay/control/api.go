@@ -3,12 +3,15 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/openziti/edge-api/rest_model"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
@@ -25,16 +28,24 @@ type Service struct {
 	Encrypted   bool                       `json:"encryptionRequired"`
 	Permissions []rest_model.DialBind      `json:"permissions"`
 	Configs     map[string]json.RawMessage `json:"config"`
-	Policies    []struct {
-		Checks []struct {
-			ID   string                      `json:"id"`
-			Type rest_model.PostureCheckType `json:"queryType"`
-		} `json:"postureQueries"`
-	} `json:"postureQueries"`
+	Policies    []PolicyPosture            `json:"postureQueries"`
 }
 
-// Router is an edge router. One that is offline may be listed with no address.
+// PolicyPosture is the posture checks of one of a service's policies.
+type PolicyPosture struct {
+	Checks []PostureCheck `json:"postureQueries"`
+}
+
+// PostureCheck is a check, and the controller's verdict on it.
+type PostureCheck struct {
+	ID      string                      `json:"id"`
+	Type    rest_model.PostureCheckType `json:"queryType"`
+	Passing bool                        `json:"isPassing"`
+}
+
+// Router is an edge router. One that is offline is listed with no protocols.
 type Router struct {
+	ID        string            `json:"id"`
 	Name      string            `json:"name"`
 	Protocols map[string]string `json:"supportedProtocols"`
 }
@@ -44,56 +55,92 @@ func (r Router) TLSAddress() string {
 	return strings.TrimPrefix(strings.TrimPrefix(r.Protocols["tls"], "tls:"), "//")
 }
 
-// Ticket lets its session dial or host one service on some routers. The API calls it a session.
-type Ticket struct {
+// ServiceSession lets its API session dial or host one service on some routers.
+type ServiceSession struct {
 	Token   string   `json:"token"`
 	Routers []Router `json:"edgeRouters"`
 }
 
-func (s *Session) call(ctx context.Context, r request, data any) error {
-	r.token, r.bearer = s.Token(), s.OIDC
-	return s.client.with(ctx, func(to *controller) error { return to.call(ctx, r, data) })
+// Terminator is a place where a service is hosted. A client is not told by whom.
+type Terminator struct {
+	RouterID string    `json:"routerId"`
+	Instance string    `json:"identity"`
+	Created  time.Time `json:"createdAt"`
 }
 
-func list[T any](ctx context.Context, s *Session, path string, query url.Values) ([]T, error) {
+func (s *APISession) authorized(r edgeapi.Request) edgeapi.Request {
+	if s.oidc {
+		r.Bearer = s.Token().Text
+	} else {
+		r.LegacyToken = s.Token().Text
+	}
+	return r
+}
+
+func (s *APISession) call(ctx context.Context, r edgeapi.Request, data any) error {
+	return s.client.with(ctx, func(to *controller) error {
+		_, err := to.call(ctx, s.authorized(r), data)
+		return err
+	})
+}
+
+func list[T any](ctx context.Context, s *APISession, path string, query url.Values) ([]T, error) {
 	var all []T
 	query.Set("limit", strconv.Itoa(pageSize))
 	for {
 		var page []T
 		var total int
 		query.Set("offset", strconv.Itoa(len(all)))
-		if err := s.call(ctx, request{path: path, query: query, total: &total}, &page); err != nil {
+		err := s.client.with(ctx, func(to *controller) (err error) {
+			total, err = to.call(ctx, s.authorized(edgeapi.Request{Path: path, Query: query}), &page)
+			return err
+		})
+		if err != nil {
 			return nil, err
 		}
-		if all = append(all, page...); len(page) == 0 || len(all) >= total {
+		all = append(all, page...)
+		if len(page) == 0 || len(all) >= total {
 			return all, nil
 		}
 	}
 }
 
-// Stamp changes whenever the identity's services do.
-func (s *Session) Stamp(ctx context.Context) (string, error) {
+// LastChange returns a text that changes whenever the identity's services do, and when the controller restarts.
+func (s *APISession) LastChange(ctx context.Context) (string, error) {
 	var updates struct {
 		LastChangeAt string `json:"lastChangeAt"`
 	}
-	err := s.call(ctx, request{path: "/current-api-session/service-updates"}, &updates)
+	err := s.call(ctx, edgeapi.Request{Path: "/current-api-session/service-updates"}, &updates)
 	return updates.LastChangeAt, err
 }
 
 // Services lists what the identity may dial or host. paged reports that it took several requests, between which a
 // change may have made the list skip an entry.
-func (s *Session) Services(ctx context.Context) (services []Service, paged bool, err error) {
+func (s *APISession) Services(ctx context.Context) (services []Service, paged bool, err error) {
 	services, err = list[Service](ctx, s, "/services", url.Values{})
 	return services, len(services) >= pageSize, err
 }
 
 // Routers lists those that the identity may use.
-func (s *Session) Routers(ctx context.Context) ([]Router, error) {
+func (s *APISession) Routers(ctx context.Context) ([]Router, error) {
 	return list[Router](ctx, s, "/current-identity/edge-routers", url.Values{})
 }
 
+// Terminators lists at least those terminators of a service that were made between two times on the controller's clock.
+func (s *APISession) Terminators(ctx context.Context, serviceID string, from, to time.Time) ([]Terminator, error) {
+	filter := fmt.Sprintf("createdAt >= datetime(%s) and createdAt <= datetime(%s)", from.UTC().Format(time.RFC3339), to.UTC().Format(time.RFC3339))
+	return list[Terminator](ctx, s, "/services/"+url.PathEscape(serviceID)+"/terminators", url.Values{"filter": {filter}})
+}
+
+// ControllerTime is the time on the controller's clock, to within a second.
+func (s *APISession) ControllerTime() time.Time {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	return time.Now().Round(0).Add(time.Duration(s.client.last.clockOffset.Load()))
+}
+
 // Self returns what service configs may refer to of the identity.
-func (s *Session) Self(ctx context.Context) (service.Identity, error) {
+func (s *APISession) Self(ctx context.Context) (service.Identity, error) {
 	var detail struct {
 		Name              string                     `json:"name"`
 		AppData           map[string]json.RawMessage `json:"appData"`
@@ -102,7 +149,7 @@ func (s *Session) Self(ctx context.Context) (service.Identity, error) {
 		Costs             map[string]uint16          `json:"serviceHostingCosts"`
 		Precedences       map[string]string          `json:"serviceHostingPrecedences"`
 	}
-	err := s.call(ctx, request{path: "/current-identity"}, &detail)
+	err := s.call(ctx, edgeapi.Request{Path: "/current-identity"}, &detail)
 	self := service.Identity{
 		Name: detail.Name, AppData: map[string]string{}, DefaultCost: detail.DefaultCost, Costs: detail.Costs,
 		Precedences: map[string]service.Precedence{},
@@ -120,57 +167,65 @@ func (s *Session) Self(ctx context.Context) (service.Identity, error) {
 	return self, err
 }
 
-// NewTicket asks for the right to dial or host a service.
-func (s *Session) NewTicket(ctx context.Context, serviceID string, kind rest_model.DialBind) (*Ticket, error) {
-	var ticket Ticket
-	err := s.call(ctx, request{path: "/sessions", body: rest_model.SessionCreate{ServiceID: serviceID, Type: kind}}, &ticket)
-	return &ticket, err
+// NewServiceSession asks for the right to dial or host a service.
+func (s *APISession) NewServiceSession(ctx context.Context, serviceID string, kind rest_model.DialBind) (*ServiceSession, error) {
+	var made ServiceSession
+	err := s.call(ctx, edgeapi.Request{Path: "/sessions", Body: rest_model.SessionCreate{ServiceID: serviceID, Type: kind}}, &made)
+	return &made, err
 }
 
-// Discover learns of the other controllers of a cluster, to fail over to.
-func (s *Session) Discover(ctx context.Context) error {
+// Controllers lists the members of the cluster as this pod reaches them, or nothing if the controller stands alone.
+func (s *APISession) Controllers(ctx context.Context) (apis []*url.URL, err error) {
 	members, err := list[struct {
 		APIs rest_model.APIAddressList `json:"apiAddresses"`
 	}](ctx, s, "/controllers", url.Values{})
 	if err != nil || len(members) < 2 {
-		return err
+		return nil, err
 	}
-	var apis []*url.URL
+	s.client.mu.Lock()
+	from := s.client.last
+	s.client.mu.Unlock()
 	for _, member := range members {
 		for _, entry := range member.APIs["edge-client"] {
 			if entry == nil || entry.Version != "v1" {
 				continue
 			}
 			if api, err := identity.ParseAPI(entry.URL); err == nil {
-				apis = append(apis, api)
+				apis = append(apis, from.sibling(api))
 			}
 		}
 	}
-	return s.client.with(ctx, func(from *controller) error {
-		s.client.learn(from, apis)
-		return nil
-	})
+	return apis, nil
+}
+
+// sibling returns how to reach another member. If c is reached on another port than it advertises, as behind an
+// ingress, so is the other: an advertised port is never dialled on that path.
+func (c *controller) sibling(advertised *url.URL) *url.URL {
+	if port := identity.Port(c.address); port != identity.Port(c.api()) {
+		return identity.WithPort(advertised, port)
+	}
+	return advertised
 }
 
 // SendPosture reports the device's state to the controller.
-func (s *Session) SendPosture(ctx context.Context, responses []rest_model.PostureResponseCreate) error {
-	return s.call(ctx, request{path: "/posture-response-bulk", body: responses}, nil)
+func (s *APISession) SendPosture(ctx context.Context, responses []rest_model.PostureResponseCreate) error {
+	return s.call(ctx, edgeapi.Request{Path: "/posture-response-bulk", Body: responses}, nil)
 }
 
 // Extend returns a new certificate chain for csr. The old certificate stays the valid one until ConfirmExtend.
-func (s *Session) Extend(ctx context.Context, csr []byte) ([]byte, error) {
+func (s *APISession) Extend(ctx context.Context, csr []byte) ([]byte, error) {
 	var issued rest_model.IdentityExtendCerts
 	body := rest_model.IdentityExtendEnrollmentRequest{ClientCertCsr: new(string(csr))}
-	err := s.call(ctx, request{path: s.authenticator() + "/extend", body: body}, &issued)
+	err := s.call(ctx, edgeapi.Request{Path: s.authenticator() + "/extend", Body: body}, &issued)
 	return []byte(issued.ClientCert), err
 }
 
 // ConfirmExtend makes chain the identity's only valid certificate.
-func (s *Session) ConfirmExtend(ctx context.Context, chain []byte) error {
+func (s *APISession) ConfirmExtend(ctx context.Context, chain []byte) error {
 	body := rest_model.IdentityExtendValidateEnrollmentRequest{ClientCert: new(string(chain))}
-	return s.call(ctx, request{path: s.authenticator() + "/extend-verify", body: body}, nil)
+	return s.call(ctx, edgeapi.Request{Path: s.authenticator() + "/extend-verify", Body: body}, nil)
 }
 
-func (s *Session) authenticator() string {
-	return "/current-identity/authenticators/" + url.PathEscape(s.Certificate.AuthenticatorID)
+func (s *APISession) authenticator() string {
+	return "/current-identity/authenticators/" + url.PathEscape(s.login.AuthenticatorID)
 }

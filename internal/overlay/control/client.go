@@ -5,10 +5,10 @@
 package control
 
 import (
-	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
-	"fmt"
+	"log/slog"
 	"net/url"
 	"slices"
 	"sync"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
@@ -27,46 +28,71 @@ const (
 	maxControllers = 16
 )
 
+// Dialer opens the connections.
+type Dialer interface {
+	DialTLS(ctx context.Context, hop underlay.Hop, config *tls.Config) (*tls.Conn, error)
+}
+
 // Config says how to reach the controllers of an identity.
 type Config struct {
-	Dialer *underlay.Dialer
+	Dialer Dialer
 	Via    underlay.Via
-	// Origin names where the identity came from, for errors.
-	Origin string
+	// Demand says when someone is waiting for a controller.
+	Demand *retry.Demand
 	// Version is the sidecar's, which the controller shows to its administrators.
 	Version string
+	Log     *slog.Logger
 }
 
 // Client keeps a connection to one controller, and moves to another when that fails. It is safe for concurrent use.
 type Client struct {
-	config Config
-	id     *identity.Identity
-	turn   chan struct{} // held while choosing a controller
+	config   Config
+	id       *identity.Identity
+	choosing chan struct{} // held while a controller is being chosen
 
 	mu      sync.Mutex
-	known   []address // in the order to try them
-	current *controller
-	last    *controller // current, or the one that was
-	tried   bool
-}
-
-// address is a controller's client API, and who told us of it.
-type address struct {
-	api    *url.URL
-	origin string
+	known   []*controller // in the order to try them
+	current *controller   // nil if the next request must choose one
+	last    *controller   // the latest that was chosen
 }
 
 // New returns a client for id. It connects at first use.
 func New(config Config, id *identity.Identity) *Client {
-	c := &Client{config: config, id: id, turn: make(chan struct{}, 1)}
-	for _, api := range id.APIs {
-		c.known = append(c.known, address{api, id.APIKey + " in " + config.Origin})
-	}
+	c := &Client{config: config, id: id, choosing: make(chan struct{}, 1)}
+	c.add(id.APIOrigin, id.APIs)
 	return c
 }
 
 // Identity is the one that the client logs in with.
 func (c *Client) Identity() *identity.Identity { return c.id }
+
+// AddControllers makes more members of the cluster known.
+func (c *Client) AddControllers(apis []*url.URL) { c.add("the cluster's list of controllers", apis) }
+
+func (c *Client) add(origin string, apis []*url.URL) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, api := range apis {
+		isKnown := slices.ContainsFunc(c.known, func(known *controller) bool { return identity.SameController(known.address, api) })
+		if !isKnown && len(c.known) < maxControllers {
+			c.known = append(c.known, c.newController(api, origin))
+		}
+	}
+}
+
+// Controllers returns the client API of each known controller, as this pod reaches it.
+func (c *Client) Controllers() (apis []*url.URL) {
+	for _, known := range c.controllers() {
+		apis = append(apis, known.address)
+	}
+	return apis
+}
+
+func (c *Client) controllers() []*controller {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.known)
+}
 
 // Status describes the controller in use, or the last one that was.
 func (c *Client) Status() status.Controller {
@@ -75,47 +101,40 @@ func (c *Client) Status() status.Controller {
 	if c.last == nil {
 		return status.Controller{Address: c.id.APIs[0].Host}
 	}
-	return status.Controller{Address: c.last.api.Host, Via: c.last.remote().String(), Version: c.last.version}
+	offer := c.last.offer.Load()
+	return status.Controller{Address: offer.api.Host, Via: c.last.remote().String(), Version: offer.version}
 }
 
 // Unanswered is the fault to show while the first connection is still being made.
 func (c *Client) Unanswered() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	hop := c.hop(c.known[0])
+	hop := c.controllers()[0].hop
 	return fault.New(fault.ControllerUnreachable, "controller %s has not answered yet", hop.Target()).WithAddress("%s", hop.Describe())
 }
 
-// Close drops the idle connections.
-func (c *Client) Close() {
-	c.mu.Lock()
-	current := c.current
-	c.mu.Unlock()
-	if current != nil {
-		current.transport.CloseIdleConnections()
+// CloseIdle drops the connections that are not in use. The next request opens a new one.
+func (c *Client) CloseIdle() {
+	for _, known := range c.controllers() {
+		known.transport.CloseIdleConnections()
 	}
 }
 
-func (c *Client) hop(at address) underlay.Hop {
-	return underlay.Hop{Kind: underlay.Controller, Host: at.api.Hostname(), Port: identity.Port(at.api), Origin: at.origin, Via: c.config.Via}
-}
-
-// connect returns the controller in use, choosing one if there is none.
-func (c *Client) connect(ctx context.Context) (*controller, error) {
+// choose returns the controller in use. If there is none, it takes the first that answers.
+func (c *Client) choose(ctx context.Context) (*controller, error) {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.choosing <- struct{}{}:
+		defer func() { <-c.choosing }()
 	case <-ctx.Done():
 		return nil, c.Unanswered()
 	}
 	c.mu.Lock()
-	current, known, first := c.current, slices.Clone(c.known), !c.tried
-	c.tried = true
+	current, known := c.current, slices.Clone(c.known)
 	c.mu.Unlock()
 	if current != nil {
 		return current, nil
 	}
-	current, err := c.firstToAnswer(ctx, known, first)
+	current, err := underlay.First(ctx, len(known), headStart, func(ctx context.Context, i int) (*controller, error) {
+		return known[i], known[i].greet(ctx)
+	}, func(late *controller) { late.transport.CloseIdleConnections() })
 	if err != nil {
 		return nil, err
 	}
@@ -125,88 +144,30 @@ func (c *Client) connect(ctx context.Context) (*controller, error) {
 	return current, nil
 }
 
-// firstToAnswer tries the controllers side by side, each after the one before has failed or had its head start.
-func (c *Client) firstToAnswer(ctx context.Context, known []address, hurry bool) (*controller, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	type result struct {
-		index int
-		found *controller
-		err   error
-	}
-	results := make(chan result)
-	failures := make([]error, len(known))
-	for started, failed := 0, 0; failed < len(known); {
-		var next <-chan time.Time
-		if started < len(known) {
-			go func(i int) {
-				found, err := c.greet(ctx, known[i], hurry)
-				select {
-				case results <- result{i, found, err}:
-				case <-ctx.Done():
-					found.transport.CloseIdleConnections()
-				}
-			}(started)
-			started++
-			next = time.After(headStart)
-		}
-		select {
-		case r := <-results:
-			if r.err == nil {
-				return r.found, nil
-			}
-			failures[r.index] = r.err
-			failed++
-		case <-next:
-		case <-ctx.Done():
-			return nil, cmp.Or(cmp.Or(failures...), c.Unanswered())
-		}
-	}
-	err := failures[0]
-	for _, other := range failures[1:] {
-		err = fmt.Errorf("%w; %w", err, other)
-	}
-	return nil, err
-}
-
-// abandon stops using a controller that failed, and puts it last in line.
-func (c *Client) abandon(failed *controller) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	failed.transport.CloseIdleConnections()
-	if c.current != failed {
-		return
-	}
-	c.current = nil
-	c.known = append(slices.DeleteFunc(c.known, func(a address) bool { return a == failed.address }), failed.address)
-}
-
-// with runs do against the controller in use, and gives that one up if it turns out to be at fault.
+// with runs do against the controller in use. If that one is down, busy, or does not know us, as a member that lags
+// behind its cluster may not, the next request tries the others first.
 func (c *Client) with(ctx context.Context, do func(*controller) error) error {
-	current, err := c.connect(ctx)
+	current, err := c.choose(ctx)
 	if err != nil {
 		return err
 	}
-	if err = do(current); Unreachable(err) && !errors.Is(ctx.Err(), context.Canceled) {
-		c.abandon(current)
+	err = do(current)
+	if (Unreachable(err) || Unauthorized(err)) && !errors.Is(ctx.Err(), context.Canceled) {
+		c.moveOn(current, !Answered(err))
 	}
 	return err
 }
 
-// learn adds the other members of a cluster. Where our own controller is reached on another port than it advertises,
-// so are they: an advertised port is never dialled on that path.
-func (c *Client) learn(from *controller, advertised []*url.URL) {
+// moveOn puts a controller last in line. The only one stays in use for as long as it answers.
+func (c *Client) moveOn(failed *controller, lost bool) {
+	if lost {
+		failed.transport.CloseIdleConnections()
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, api := range advertised {
-		if port := identity.Port(from.address.api); port != identity.Port(from.api) {
-			api.Host = hostPort(api.Hostname(), port)
-		}
-		isKnown := slices.ContainsFunc(c.known, func(a address) bool {
-			return a.api.Hostname() == api.Hostname() && identity.Port(a.api) == identity.Port(api)
-		})
-		if !isKnown && len(c.known) < maxControllers {
-			c.known = append(c.known, address{api, "the cluster's list of controllers"})
-		}
+	if c.current != failed || !lost && len(c.known) == 1 {
+		return
 	}
+	c.current = nil
+	c.known = append(slices.DeleteFunc(c.known, func(known *controller) bool { return known == failed }), failed)
 }

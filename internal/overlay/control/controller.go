@@ -3,17 +3,18 @@ package control
 import (
 	"context"
 	"crypto/tls"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/openziti/edge-api/rest_model"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
@@ -29,56 +30,82 @@ const (
 	unacknowledged = 2 * time.Second
 )
 
-// controller is one controller that has answered.
+// controller is one member of the cluster, and our connection to it.
 type controller struct {
-	address   address
+	// address is its client API as this pod reaches it.
+	address   *url.URL
 	hop       underlay.Hop
+	log       *slog.Logger
 	transport *http.Transport
 	http      *http.Client
-	peer      atomic.Pointer[net.Addr]
 
-	api     *url.URL // as advertised
+	dialled atomic.Bool
+	peer    atomic.Pointer[net.Addr]
+	offer   atomic.Pointer[offer] // nil until it has answered
+	busy    atomic.Pointer[busy]
+	// clockOffset is how far its clock is ahead of ours, to within a second.
+	clockOffset atomic.Int64
+}
+
+// offer is what a controller says of itself.
+type offer struct {
+	api     *url.URL // the client API, on the port that it advertises
 	oidc    bool
 	version string
 }
 
-// greet connects and asks what the controller offers. The result is never nil, so that it can be closed.
-func (c *Client) greet(ctx context.Context, at address, hurry bool) (*controller, error) {
-	found := &controller{address: at, hop: c.hop(at), api: at.api}
+func (c *Client) newController(address *url.URL, origin string) *controller {
+	made := &controller{address: address, log: c.config.Log, hop: underlay.Hop{
+		Kind: underlay.Controller, Host: address.Hostname(), Port: identity.Port(address), Origin: origin,
+		Via: c.config.Via, Demand: c.config.Demand, Log: c.config.Log,
+	}}
 	config := &tls.Config{
 		RootCAs: c.id.Roots, NextProtos: []string{"h2", "http/1.1"},
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &c.id.Certificate, nil },
 	}
-	found.transport = &http.Transport{
+	made.transport = &http.Transport{
 		ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute, MaxConnsPerHost: 8, MaxIdleConnsPerHost: 8,
 		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			if hurry && found.remote() == nil {
-				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeout(ctx, FirstDial)
-				defer cancel()
-			}
-			return found.dial(ctx, c.config.Dialer, config)
+			return made.dial(ctx, c.config.Dialer, config)
 		},
 	}
-	found.http = &http.Client{Transport: faulting{found}, Timeout: requestTimeout, CheckRedirect: found.checkRedirect}
+	made.http = &http.Client{Transport: made, Timeout: requestTimeout, CheckRedirect: made.checkRedirect}
+	return made
+}
 
+// greet asks what the controller offers.
+func (c *controller) greet(ctx context.Context) error {
 	var version rest_model.Version
-	if err := found.call(ctx, request{path: "/version"}, &version); err != nil {
-		found.transport.CloseIdleConnections()
-		return found, found.notAController(err)
+	if _, err := c.call(ctx, edgeapi.Request{Path: "/version"}, &version); err != nil {
+		if Answered(err) && !Unreachable(err) { // every controller answers this request
+			return c.misbehaved(err).WithCheck("that %s is the client API of an OpenZiti controller", c.address)
+		}
+		return err
 	}
-	found.version = version.Version
-	found.oidc = slices.Contains(version.Capabilities, string(rest_model.CapabilitiesOIDCAUTH))
+	oidc := slices.Contains(version.Capabilities, string(rest_model.CapabilitiesOIDCAUTH))
 	advertised := version.APIVersions["edge-client"]["v1"].APIBaseUrls
-	if urls := version.APIVersions["edge-oidc"]["v1"].APIBaseUrls; found.oidc && len(urls) > 0 {
+	if urls := version.APIVersions["edge-oidc"]["v1"].APIBaseUrls; oidc && len(urls) > 0 {
 		advertised = urls
 	}
-	found.api = &url.URL{Scheme: at.api.Scheme, Host: hostPort(at.api.Hostname(), advertisedPort(at.api, advertised)), Path: at.api.Path}
-	return found, nil
+	c.offer.Store(&offer{api: identity.WithPort(c.address, advertisedPort(c.address, advertised)), oidc: oidc, version: version.Version})
+	return nil
+}
+
+// api is the URL to send requests to.
+func (c *controller) api() *url.URL {
+	if offer := c.offer.Load(); offer != nil {
+		return offer.api
+	}
+	return c.address
 }
 
 // dial goes to the hop, whatever address the request has.
-func (c *controller) dial(ctx context.Context, dialer *underlay.Dialer, config *tls.Config) (net.Conn, error) {
+func (c *controller) dial(ctx context.Context, dialer Dialer, config *tls.Config) (net.Conn, error) {
+	if !c.dialled.Swap(true) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, FirstDial)
+		defer cancel()
+	}
 	began := time.Now()
 	conn, err := dialer.DialTLS(ctx, c.hop, config)
 	if err != nil {
@@ -125,8 +152,4 @@ func advertisedPort(api *url.URL, advertised []string) uint16 {
 		}
 	}
 	return port
-}
-
-func hostPort(host string, port uint16) string {
-	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }

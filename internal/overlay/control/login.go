@@ -5,99 +5,91 @@ import (
 	"errors"
 	"net/url"
 	"runtime"
-	"sync/atomic"
 	"time"
 
 	"github.com/openziti/edge-api/rest_model"
 
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
 var errSecondFactor = errors.New("its authentication policy wants a second factor")
 
-// Session is one API session. Its token changes at each refresh; all else about it stays.
-type Session struct {
-	client *Client
-	// OIDC is false for a legacy session, whose token never changes.
-	OIDC bool
-	// Certificate is what the controller said at login about the certificate that was used.
-	Certificate Certificate
-	grant       atomic.Pointer[grant]
+// Rejection is a login that failed because of the credential, not because of the controller or the way to it.
+type Rejection struct{ Cause error }
+
+func (r Rejection) Error() string { return r.Cause.Error() }
+
+func (r Rejection) Unwrap() error { return r.Cause }
+
+// Rejected reports whether err is a Rejection.
+func Rejected(err error) bool {
+	_, ok := errors.AsType[Rejection](err)
+	return ok
 }
 
-// Certificate is the controller's view of the identity's certificate.
-type Certificate struct {
-	AuthenticatorID string
-	// Extendable is false for one from a third-party CA.
-	Extendable bool
-	// ExtendRequested is set when an administrator has asked for a renewal.
-	ExtendRequested bool
+// proof is what a login presents beside the connection's certificate.
+type proof struct {
+	method string // as the API names it
+	bearer string
 }
 
-type grant struct {
-	access, refresh string
-	// stale is the middle of the token's life, on the wall clock, which also runs while a laptop sleeps.
-	stale time.Time
-}
-
-func newGrant(access, refresh string, life time.Duration) *grant {
-	return &grant{access, refresh, time.Now().Round(0).Add(max(life/2, time.Second))}
-}
-
-// Client is the one that opened the session.
-func (s *Session) Client() *Client { return s.client }
-
-// Token is what a router wants to see.
-func (s *Session) Token() string { return s.grant.Load().access }
-
-// RefreshAt is when to call Refresh: early enough to outlast an outage of half the token's life.
-func (s *Session) RefreshAt() time.Time { return s.grant.Load().stale }
-
-// Login opens a session with the identity's certificate: by OIDC if the controller offers it, else a legacy one.
-func (c *Client) Login(ctx context.Context) (*Session, error) {
-	s := &Session{client: c}
-	err := c.with(ctx, func(to *controller) error {
-		s.OIDC = to.oidc
-		login := s.loginLegacy
-		if to.oidc {
-			login = s.loginOIDC
-		}
-		err := login(ctx, to)
-		switch {
-		case Unauthorized(err), errors.Is(err, errSecondFactor):
-			return c.rejected(err)
-		case err != nil && !Unreachable(err):
-			return to.misbehaved(err)
-		}
-		return err
-	})
+// Login opens an API session. An error is a Rejection, or a fault of the controller or the way to it.
+func (c *Client) Login(ctx context.Context) (*APISession, error) {
+	if c.id.LoginToken != nil {
+		return c.loginWithToken(ctx)
+	}
+	s, err := c.login(ctx, proof{method: "cert"})
+	if refusesCredential(err) {
+		return nil, Rejection{c.explainCertificate(err)}
+	}
 	if err != nil {
 		return nil, err
 	}
+	s.certificate.Store(&c.id.Certificate)
 	return s, nil
 }
 
-func (c *Client) rejected(err error) error {
-	if expiry := c.id.Certificate.Leaf.NotAfter; time.Now().After(expiry) {
-		return fault.New(fault.CertExpired, "the certificate of identity %s expired at %s, and the controller rejects it", c.id.ID(), expiry.UTC().Format(time.RFC3339)).
-			WithAddress("%s", c.config.Origin).WithCheck("enroll again with a new token")
-	}
-	return fault.New(fault.IdentityRejected, "the controller rejects identity %s: %w", c.id.ID(), err).
-		WithAddress("%s", c.config.Origin).WithCheck("whether the identity was deleted, disabled or enrolled again, and its authentication policy")
+func refusesCredential(err error) bool {
+	return Unauthorized(err) && !Unreachable(err) || errors.Is(err, errSecondFactor)
 }
 
-// Refresh extends the session. Unless the error is Unreachable, the session is over.
-func (s *Session) Refresh(ctx context.Context) error {
-	if s.OIDC {
-		return s.client.with(ctx, func(to *controller) error { return s.refreshOIDC(ctx, to) })
-	}
-	var detail legacySession
-	if err := s.call(ctx, request{path: "/current-api-session"}, &detail); err != nil {
+// login uses OIDC where that works, and otherwise the legacy route.
+func (c *Client) login(ctx context.Context, with proof) (*APISession, error) {
+	s := &APISession{client: c}
+	isUnexpected := func(err error) bool { return err != nil && !Unreachable(err) && !refusesCredential(err) }
+	return s, c.with(ctx, func(to *controller) error {
+		var oidcErr error
+		if to.offer.Load().oidc {
+			oidcErr = s.loginOIDC(ctx, to, with)
+			if !isUnexpected(oidcErr) {
+				return oidcErr
+			}
+		}
+		err := s.loginLegacy(ctx, to, with)
+		if isUnexpected(err) {
+			return to.misbehaved(err)
+		}
+		if err == nil && oidcErr != nil {
+			c.config.Log.Warn("the controller advertises OIDC, but that login does not work; using a legacy session", "cause", oidcErr,
+				"check", "that edge-oidc is bound beside edge-client under this exact name, and that its redirectURIs allow "+oidcRedirect)
+		}
 		return err
+	})
+}
+
+func (c *Client) explainCertificate(err error) error {
+	if expiry := c.id.Certificate.Leaf.NotAfter; time.Now().After(expiry) {
+		return fault.New(fault.CertExpired, "the certificate of identity %s expired at %s, and the controller rejects it", c.id.ID(), expiry.UTC().Format(time.RFC3339)).
+			WithAddress("%s", c.id.Origin).WithCheck("put a valid certificate there, which is taken up with no restart; or enroll again with a new token")
 	}
-	s.grant.Store(newGrant(s.Token(), "", detail.life()))
-	return nil
+	check := "whether the identity was deleted, disabled or enrolled again, and its authentication policy"
+	if c.id.IssuedElsewhere {
+		check = "that the controller has the certificate's CA, verified and with isAuthEnabled, and that the CA's externalIdClaim leads to an identity's externalId"
+	}
+	return fault.New(fault.IdentityRejected, "the controller rejects identity %s: %w", c.id.ID(), err).
+		WithAddress("%s", c.id.Origin).WithCheck("%s", check)
 }
 
 type legacySession struct {
@@ -105,6 +97,7 @@ type legacySession struct {
 	ExpirationSeconds     int64      `json:"expirationSeconds"`
 	ExpiresAt             time.Time  `json:"expiresAt"`
 	AuthQueries           []struct{} `json:"authQueries"`
+	IdentityID            string     `json:"identityId"`
 	AuthenticatorID       string     `json:"authenticatorId"`
 	IsCertExtendable      bool       `json:"isCertExtendable"`
 	IsCertExtendRequested bool       `json:"isCertExtendRequested"`
@@ -117,17 +110,17 @@ func (l legacySession) life() time.Duration {
 	return time.Until(l.ExpiresAt)
 }
 
-func (s *Session) loginLegacy(ctx context.Context, to *controller) error {
+func (s *APISession) loginLegacy(ctx context.Context, to *controller, with proof) error {
 	var detail legacySession
-	err := to.call(ctx, request{path: "/authenticate", query: url.Values{"method": {"cert"}}, body: s.client.introduction()}, &detail)
-	if err != nil {
+	request := edgeapi.Request{Path: "/authenticate", Query: url.Values{"method": {with.method}}, Bearer: with.bearer, Body: s.client.introduction()}
+	if _, err := to.call(ctx, request, &detail); err != nil {
 		return err
 	}
 	if len(detail.AuthQueries) > 0 {
 		return errSecondFactor
 	}
-	s.Certificate = Certificate{detail.AuthenticatorID, detail.IsCertExtendable, detail.IsCertExtendRequested}
-	s.grant.Store(newGrant(detail.Token, "", detail.life()))
+	s.login = Login{detail.IdentityID, detail.AuthenticatorID, detail.IsCertExtendable, detail.IsCertExtendRequested}
+	s.token.Store(legacyToken(detail.Token, detail.life()))
 	return nil
 }
 

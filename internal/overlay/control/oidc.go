@@ -12,6 +12,8 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 )
 
 // Every controller has this public client, with this redirect. The redirect is read, never followed.
@@ -20,10 +22,10 @@ const (
 	oidcRedirect = "http://localhost:8080/auth/callback"
 )
 
-func (c *controller) oidcURL(path string) string { return "https://" + c.api.Host + "/oidc" + path }
+func (c *controller) oidcURL(path string) string { return "https://" + c.api().Host + "/oidc" + path }
 
-// loginOIDC is the authorization code flow with PKCE, where the client certificate stands in for a login page.
-func (s *Session) loginOIDC(ctx context.Context, to *controller) error {
+// loginOIDC is the authorization code flow with PKCE, where a certificate or a JWT stands in for a login page.
+func (s *APISession) loginOIDC(ctx context.Context, to *controller, with proof) error {
 	config := oauth2.Config{
 		ClientID: oidcClient, RedirectURL: oidcRedirect, Scopes: []string{"openid", "offline_access"},
 		Endpoint: oauth2.Endpoint{AuthURL: to.oidcURL("/authorize"), TokenURL: to.oidcURL("/oauth/token"), AuthStyle: oauth2.AuthStyleInParams},
@@ -38,7 +40,7 @@ func (s *Session) loginOIDC(ctx context.Context, to *controller) error {
 	if err != nil {
 		return err
 	}
-	code, err := s.presentCertificate(ctx, to, page.header.Get("auth-request-id"), state)
+	code, err := s.present(ctx, to, with, page.Header.Get("auth-request-id"), state)
 	if err != nil {
 		return err
 	}
@@ -47,7 +49,7 @@ func (s *Session) loginOIDC(ctx context.Context, to *controller) error {
 		return to.tokenError(err)
 	}
 
-	// The claims come straight from the controller over TLS, and only steer renewal.
+	// The claims come straight from the controller over TLS, so their signature needs no check.
 	var claims struct {
 		jwt.RegisteredClaims
 		AuthenticatorID string `json:"z_authid"`
@@ -55,16 +57,17 @@ func (s *Session) loginOIDC(ctx context.Context, to *controller) error {
 		ExtendRequested bool   `json:"z_cer"`
 	}
 	if _, _, err := jwt.NewParser().ParseUnverified(token.AccessToken, &claims); err != nil {
-		return errors.New("with an access token that is not a JWT")
+		return errors.New("its access token is not a JWT")
 	}
-	s.Certificate = Certificate{claims.AuthenticatorID, claims.Extendable, claims.ExtendRequested}
+	s.oidc, s.login = true, Login{claims.Subject, claims.AuthenticatorID, claims.Extendable, claims.ExtendRequested}
 	s.keep(token)
 	return nil
 }
 
-func (s *Session) presentCertificate(ctx context.Context, to *controller, requestID, state string) (code string, err error) {
+// present logs the authorization request in, and returns the code that buys its tokens.
+func (s *APISession) present(ctx context.Context, to *controller, with proof, requestID, state string) (code string, err error) {
 	if requestID == "" {
-		return "", errors.New("the start of the OIDC login with no request id")
+		return "", errors.New("it started the OIDC login with no request id")
 	}
 	intro := s.client.introduction()
 	form := url.Values{
@@ -72,41 +75,40 @@ func (s *Session) presentCertificate(ctx context.Context, to *controller, reques
 		"sdkAppID": {intro.SdkInfo.AppID}, "sdkAppVersion": {intro.SdkInfo.AppVersion},
 		"sdkType": {intro.SdkInfo.Type}, "sdkVersion": {intro.SdkInfo.Version},
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, to.oidcURL("/login/cert"), strings.NewReader(form.Encode()))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, to.oidcURL("/login/"+with.method), strings.NewReader(form.Encode()))
 	if err != nil {
 		return "", err
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	if with.bearer != "" {
+		req.Header.Set("Authorization", "Bearer "+with.bearer)
+	}
 	answer, err := to.send(req)
 	if err != nil {
 		return "", err
 	}
-	if answer.header.Get("Location") == "" {
+	if answer.Header.Get("Location") == "" {
 		return "", errSecondFactor
 	}
-	callback, err := url.Parse(answer.header.Get("Location"))
+	callback, err := url.Parse(answer.Header.Get("Location"))
 	if err != nil || callback.Query().Get("state") != state || !callback.Query().Has("code") {
-		return "", errors.New("the OIDC login with a redirect that has no code for it")
+		return "", errors.New("it ended the OIDC login with a redirect that has no code")
 	}
 	return callback.Query().Get("code"), nil
 }
 
 // refreshOIDC uses token exchange, as the SDK does. The refresh grant would revoke the old refresh token, so that a
 // lost reply would end the session.
-func (s *Session) refreshOIDC(ctx context.Context, to *controller) error {
+func (s *APISession) refreshOIDC(ctx context.Context, to *controller) error {
 	const refreshToken = "urn:ietf:params:oauth:token-type:refresh_token"
 	exchange := clientcredentials.Config{
 		ClientID: oidcClient, TokenURL: to.oidcURL("/oauth/token"), AuthStyle: oauth2.AuthStyleInHeader,
 		EndpointParams: url.Values{
 			"grant_type":    {"urn:ietf:params:oauth:grant-type:token-exchange"},
-			"subject_token": {s.grant.Load().refresh}, "subject_token_type": {refreshToken}, "requested_token_type": {refreshToken},
+			"subject_token": {s.Token().refresh}, "subject_token_type": {refreshToken}, "requested_token_type": {refreshToken},
 		},
 	}
 	token, err := exchange.Token(context.WithValue(ctx, oauth2.HTTPClient, to.http))
-	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refused.ErrorCode != "" {
-		// A controller reports some dead tokens as its own error, with status 500.
-		return &Refusal{Status: refused.Response.StatusCode, Code: refused.ErrorCode}
-	}
 	if err != nil {
 		return to.tokenError(err)
 	}
@@ -114,13 +116,13 @@ func (s *Session) refreshOIDC(ctx context.Context, to *controller) error {
 	return nil
 }
 
-func (s *Session) keep(token *oauth2.Token) {
-	s.grant.Store(newGrant(token.AccessToken, token.RefreshToken, time.Until(token.Expiry)))
+func (s *APISession) keep(token *oauth2.Token) {
+	s.token.Store(nextToken(s.token.Load(), token.AccessToken, token.RefreshToken, time.Until(token.Expiry)))
 }
 
 func (c *controller) tokenError(err error) error {
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refused.Response.StatusCode >= http.StatusBadRequest {
-		return c.checkStatus(refused.Response.StatusCode, refused.Body)
+		return c.refusal(edgeapi.Reply{Status: refused.Response.StatusCode, Header: refused.Response.Header, Body: refused.Body}, "")
 	}
 	return c.transportFault(err)
 }

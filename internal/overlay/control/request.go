@@ -1,49 +1,30 @@
 package control
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"strings"
+	"time"
 
-	"github.com/openziti/edge-api/rest_model"
-
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 )
 
-const (
-	// maxReply holds a page of 500 services with 128 KiB of configs each.
-	maxReply     = 64 << 20
-	legacyHeader = "zt-session"
-)
+// maxReply holds a page of 500 services with 128 KiB of configs each.
+const maxReply = 64 << 20
 
-// Refusal is a controller's answer that a request is not in order.
-type Refusal struct {
-	Status int
-	// Code is the API's name for the cause, such as NO_EDGE_ROUTERS_AVAILABLE.
-	Code    string
-	Message string
+// Answered reports whether err is a reply of the controller, so that the way to it works.
+func Answered(err error) bool {
+	_, ok := errors.AsType[*edgeapi.Error](err)
+	return ok
 }
 
-func (r *Refusal) Error() string {
-	return strings.TrimSuffix(fmt.Sprintf("%d %s: %.200s", r.Status, cmp.Or(r.Code, http.StatusText(r.Status)), r.Message), ": ")
-}
-
-// Unauthorized reports whether err says that the controller does not accept our session or certificate.
-func Unauthorized(err error) bool { return hasStatus(err, http.StatusUnauthorized) }
-
-// Overloaded reports whether the controller asks its clients to slow down.
-func Overloaded(err error) bool { return hasStatus(err, http.StatusTooManyRequests) }
-
-func hasStatus(err error, status int) bool {
-	refusal, ok := errors.AsType[*Refusal](err)
-	return ok && refusal.Status == status
+// Unauthorized reports whether err says that the controller does not accept our session or credential.
+func Unauthorized(err error) bool {
+	refused, ok := errors.AsType[*edgeapi.Error](err)
+	return ok && refused.Status == http.StatusUnauthorized
 }
 
 // Unreachable reports whether err is the fault of the controller or of the way to it, not of the request.
@@ -51,92 +32,65 @@ func Unreachable(err error) bool {
 	return fault.Is(err, fault.ControllerUnreachable) || fault.Is(err, fault.ControllerTLS) || fault.Is(err, fault.DNSUpstream)
 }
 
-// faulting turns the transport's errors into faults that name the hop.
-type faulting struct{ to *controller }
-
-func (f faulting) RoundTrip(req *http.Request) (*http.Response, error) {
-	reply, err := f.to.transport.RoundTrip(req)
-	if err != nil {
-		return nil, f.to.hop.Fault(f.to.remote(), err)
-	}
-	return reply, nil
+// busy is a controller's request, by Retry-After, to be left alone until some time.
+type busy struct {
+	reply edgeapi.Error
+	until time.Time
 }
 
-// request is a call of the client API. It is a POST if it has a body.
-type request struct {
-	path  string
-	query url.Values
-	// token is the session's, if there is one; bearer is set for an OIDC one.
-	token  string
-	bearer bool
-	body   any
-	// total, if set, receives the length of the whole list of which the reply is a page.
-	total *int
+// RoundTrip sends a request unless the controller has asked for a pause, and names the hop in every error.
+func (c *controller) RoundTrip(req *http.Request) (*http.Response, error) {
+	if busy := c.busy.Load(); busy != nil && time.Now().Before(busy.until) {
+		reply := busy.reply
+		reply.RetryAfter = time.Until(busy.until)
+		return nil, c.misbehaved(&reply)
+	}
+	// The transport pools by the URL, so one connection serves both the port that we dial and the one that we speak as.
+	pooled := req.Clone(req.Context())
+	pooled.Host, pooled.URL.Host = req.URL.Host, c.address.Host
+	began := time.Now()
+	response, err := c.transport.RoundTrip(pooled)
+	if err != nil {
+		return nil, c.hop.Fault(c.remote(), err)
+	}
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+		c.clockOffset.Store(int64(time.Until(date)))
+	}
+	c.log.Debug("controller request", "method", req.Method, "path", req.URL.Path, "status", response.StatusCode, "took", time.Since(began))
+	return response, nil
 }
 
-// call makes a request, and decodes the data of its reply into data unless that is nil.
-func (c *controller) call(ctx context.Context, r request, data any) error {
-	target := c.api.JoinPath(r.path)
-	target.RawQuery = r.query.Encode()
-	method, body := http.MethodGet, []byte(nil)
-	if r.body != nil {
-		var err error
-		if body, err = json.Marshal(r.body); err != nil {
-			return err
-		}
-		method = http.MethodPost
-	}
-	req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
+// call makes a request, and decodes the reply's data unless data is nil. total is as for edgeapi.Reply.Decode.
+func (c *controller) call(ctx context.Context, r edgeapi.Request, data any) (total int, err error) {
+	req, err := r.HTTP(ctx, c.api())
 	if err != nil {
-		return err
+		return 0, err
 	}
-	if r.bearer {
-		req.Header.Set("Authorization", "Bearer "+r.token)
-	} else if r.token != "" {
-		req.Header.Set(legacyHeader, r.token)
-	}
-	req.Header.Set("Accept", "application/json")
-	req.Header.Set("Content-Type", "application/json")
 	reply, err := c.send(req)
 	if err != nil || data == nil {
-		return err
+		return 0, err
 	}
-	envelope := struct {
-		Data any `json:"data"`
-		Meta struct {
-			Pagination struct {
-				TotalCount *int `json:"totalCount"`
-			} `json:"pagination"`
-		} `json:"meta"`
-	}{Data: data}
-	envelope.Meta.Pagination.TotalCount = r.total
-	if err := json.Unmarshal(reply.body, &envelope); err != nil {
-		return c.misbehaved(fmt.Errorf("%s with something that is not the API's JSON: %w", r.path, err))
+	if total, err = reply.Decode(data); err != nil {
+		return 0, c.misbehaved(fmt.Errorf("%s with something that is not the API's JSON: %w", r.Path, err))
 	}
-	return nil
+	return total, nil
 }
 
-type reply struct {
-	header http.Header
-	body   []byte
-}
-
-// send returns a reply below status 400, else a Refusal or a fault.
-func (c *controller) send(req *http.Request) (reply, error) {
-	response, err := c.http.Do(req)
+// send returns a reply below status 400, else an *edgeapi.Error or a fault.
+func (c *controller) send(req *http.Request) (edgeapi.Reply, error) {
+	response, err := c.http.Do(req) //nolint:bodyclose // Read closes it
 	if err != nil {
-		return reply{}, c.transportFault(err)
+		return edgeapi.Reply{}, c.transportFault(err)
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReply))
+	reply, err := edgeapi.Read(response, maxReply)
 	if err != nil {
-		return reply{}, c.transportFault(err)
+		return reply, c.transportFault(err)
 	}
-	if token := req.Header.Get(legacyHeader); token != "" && response.StatusCode >= http.StatusBadRequest {
-		// Unlike a JWT, this token has no shape by which to find it in an error that quotes it.
-		body = bytes.ReplaceAll(body, []byte(token), []byte(fault.Redacted))
+	if reply.Status >= http.StatusBadRequest {
+		// Unlike a JWT, a legacy token has no shape by which to find it later in an error that quotes it.
+		return reply, c.refusal(reply, req.Header.Get("zt-session"))
 	}
-	return reply{response.Header, body}, c.checkStatus(response.StatusCode, body)
+	return reply, nil
 }
 
 // transportFault drops the URL that net/http puts in front, since its query can hold a secret.
@@ -147,30 +101,19 @@ func (c *controller) transportFault(err error) error {
 	return c.hop.Fault(c.remote(), err)
 }
 
-func (c *controller) checkStatus(code int, body []byte) error {
-	if code < http.StatusBadRequest {
-		return nil
+// refusal turns a reply into an error, which is a fault if the controller is to blame rather than the request.
+func (c *controller) refusal(reply edgeapi.Reply, secret string) error {
+	refused := reply.AsError(secret)
+	if refused.Status < http.StatusInternalServerError && !refused.Busy() {
+		return refused
 	}
-	refusal := &Refusal{Status: code}
-	var envelope rest_model.APIErrorEnvelope
-	if json.Unmarshal(body, &envelope) == nil && envelope.Error != nil {
-		refusal.Code, refusal.Message = envelope.Error.Code, envelope.Error.Message
+	if refused.RetryAfter > 0 {
+		c.busy.Store(&busy{*refused, time.Now().Add(refused.RetryAfter)})
 	}
-	if code >= http.StatusInternalServerError || code == http.StatusTooManyRequests {
-		return c.misbehaved(refusal)
-	}
-	return refusal
+	return c.misbehaved(refused)
 }
 
 func (c *controller) misbehaved(err error) *fault.Error {
 	return fault.New(fault.ControllerUnreachable, "controller %s answered %w", c.remote(), err).
 		WithAddress("%s", c.hop.Describe()).WithCheck("the controller's own log")
-}
-
-// notAController explains a refusal of a request that every controller answers.
-func (c *controller) notAController(err error) error {
-	if refusal, ok := errors.AsType[*Refusal](err); ok && !Unreachable(err) {
-		return c.misbehaved(refusal).WithCheck("that %s is the client API of an OpenZiti controller", c.address.api)
-	}
-	return err
 }

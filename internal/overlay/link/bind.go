@@ -31,6 +31,9 @@ func NewListener(encrypted bool) Listener {
 	return Listener{rand.Text(), sync.OnceValues(func() (*kx.KeyPair, error) { return newKeys(encrypted) })}
 }
 
+// WithNewID returns a listener with the same key, for which a router makes a new terminator.
+func (l Listener) WithNewID() Listener { return Listener{rand.Text(), l.keys} }
+
 // BindOptions describe one terminator.
 type BindOptions struct {
 	Token      string // of a Bind session
@@ -40,17 +43,17 @@ type BindOptions struct {
 	Precedence edge.Precedence
 	// Serve answers each dial, on a goroutine of its own.
 	Serve func(relay.Call)
-	// Changed is called, and must not block, whenever Established or Err changes.
+	// Changed is called, and must not block, whenever Confirmations or Err changes.
 	Changed func()
 }
 
 // Binding is a terminator on the link's router. Its circuits outlive it.
 type Binding struct {
-	link        *Link
-	id          uint32
-	options     BindOptions
-	keys        *kx.KeyPair
-	established atomic.Bool
+	link          *Link
+	id            uint32
+	options       BindOptions
+	keys          *kx.KeyPair
+	confirmations atomic.Int32
 
 	mu  sync.Mutex
 	err error
@@ -67,10 +70,12 @@ func (l *Link) Bind(ctx context.Context, options BindOptions) (*Binding, error) 
 	l.bindings[b.id] = b
 	l.mu.Unlock()
 
-	reply, err := l.request(ctx, edge.NewBindMsg(b.id, options.Token, publicKey(keys), &edge.ListenOptions{
+	request := edge.NewBindMsg(b.id, options.Token, publicKey(keys), &edge.ListenOptions{
 		Cost: options.Cost, Precedence: options.Precedence, Identity: options.Instance,
 		ListenerId: options.Listener.id, SdkFlowControl: true,
-	}))
+	})
+	omitCryptoMethod(request)
+	reply, err := l.request(ctx, request)
 	if err == nil {
 		err = checkConnected(reply, options.Token)
 	}
@@ -82,7 +87,11 @@ func (l *Link) Bind(ctx context.Context, options BindOptions) (*Binding, error) 
 }
 
 // Established reports whether dials can reach this terminator.
-func (b *Binding) Established() bool { return b.established.Load() && b.Err() == nil }
+func (b *Binding) Established() bool { return b.Confirmations() > 0 && b.Err() == nil }
+
+// Confirmations counts how often the router has said that the controller knows of the terminator. It says so again
+// whenever it has registered the terminator anew.
+func (b *Binding) Confirmations() int { return int(b.confirmations.Load()) }
 
 // Err is why the binding ended, or nil while it stands.
 func (b *Binding) Err() error {
@@ -127,7 +136,7 @@ func (b *Binding) end(why error) (first bool) {
 func (b *Binding) handle(msg *channel.Message) {
 	switch msg.ContentType {
 	case edge.ContentTypeBindSuccess:
-		b.established.Store(true)
+		b.confirmations.Add(1)
 		b.options.Changed()
 	case edge.ContentTypeStateClosed:
 		b.end(refusal(msg, b.options.Token))
@@ -145,7 +154,8 @@ func (b *Binding) answer(request *channel.Message) {
 	case string(request.Body) != b.options.Token:
 		err = errors.New("the dial is for another session")
 	case !numbered || !boolHeader(request, edge.UseXgressToSdkHeader):
-		err = errNoFlowControl
+		b.link.markTooOld()
+		err = ErrTooOld
 	case b.keys != nil:
 		c.header, err = c.circuit.agree(b.keys.ServerSessionKeys, request)
 	}

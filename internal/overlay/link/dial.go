@@ -11,8 +11,9 @@ import (
 )
 
 var (
-	errNoFlowControl = errors.New("the router is too old: it does not offer flow control to clients")
-	errNoKey         = errors.New("the service requires end-to-end encryption, and the far side offered no usable key")
+	// ErrTooOld is the error of a dial through a router that is too old.
+	ErrTooOld = errors.New("the router is too old: it does not offer flow control to clients")
+	errNoKey  = errors.New("the service requires end-to-end encryption, and the far side offered no usable key")
 )
 
 // DialOptions describe one dial.
@@ -24,7 +25,7 @@ type DialOptions struct {
 	AppData    []byte
 }
 
-// Dial asks the router for a circuit. An error is a Refusal, ErrLost, ctx's cause, or a peer that cannot be used.
+// Dial asks the router for a circuit. An error is a *Refusal, ErrLost, ErrTooOld, ctx's cause, or a peer that cannot be used.
 func (l *Link) Dial(ctx context.Context, options DialOptions) (*Circuit, error) {
 	keys, err := newKeys(options.Encrypted)
 	if err != nil {
@@ -38,13 +39,15 @@ func (l *Link) Dial(ctx context.Context, options DialOptions) (*Circuit, error) 
 	request := edge.NewConnectMsg(c.id, options.Token, publicKey(keys),
 		&edge.DialOptions{CallerId: options.Caller, Identity: options.Terminator, AppData: options.AppData})
 	request.PutBoolHeader(edge.UseXgressToSdkHeader, true)
+	omitCryptoMethod(request)
 	reply, err := l.request(ctx, request)
 	if err == nil {
 		err = checkConnected(reply, options.Token)
 	}
 	if err == nil && !boolHeader(reply, edge.UseXgressToSdkHeader) {
 		l.send(edge.NewStateClosedMsg(c.id, ""))
-		err = errNoFlowControl
+		l.markTooOld()
+		err = ErrTooOld
 	}
 	if err != nil {
 		c.unrouted(err)
@@ -64,6 +67,10 @@ func (l *Link) Dial(ctx context.Context, options DialOptions) (*Circuit, error) 
 	c.begin(&xgress.Payload{Flags: uint32(xgress.PayloadFlagCircuitStart), Headers: capabilities()}, header)
 	return c, nil
 }
+
+// omitCryptoMethod leaves the one method that every peer assumes. Routers pass the header on from ziti 2.1, and the Go
+// and C SDKs spell its value differently.
+func omitCryptoMethod(request *channel.Message) { delete(request.Headers, edge.CryptoMethodHeader) }
 
 func checkConnected(reply *channel.Message, token string) error {
 	switch reply.ContentType {

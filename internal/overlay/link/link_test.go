@@ -21,7 +21,7 @@ func TestThereIsNoPlaintextFallback(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRouter(t)
 		r.serve(true, func(call relay.Call) { _, _ = call.Accept(context.Background()) })
-		if _, err := r.dialer.Dial(t.Context(), DialOptions{}); !errors.Is(err, Refusal(errNoKey.Error())) {
+		if _, err := r.dialer.Dial(t.Context(), DialOptions{}); !errors.As(err, new(*Refusal)) || err.Error() != errNoKey.Error() {
 			t.Errorf("a dial with no key: %v", err)
 		}
 		r.set(func() { r.stripKey = true })
@@ -117,7 +117,7 @@ func TestARouterThatHangsUpAfterTheHelloHasRefused(t *testing.T) {
 			_ = writeMessage(ours, reply)
 		}
 	}()
-	if _, err := Open(t.Context(), theirs, Config{IdentityID: "id", Token: "token", Changed: func() {}}); !errors.As(err, new(Refusal)) {
+	if _, err := Open(t.Context(), theirs, Config{IdentityID: "id", Token: "token", Changed: func() {}}); !errors.As(err, new(*Refusal)) {
 		t.Errorf("Open returned %v", err)
 	}
 }

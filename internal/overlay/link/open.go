@@ -4,11 +4,14 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/edge-api/rest_model"
+	"github.com/openziti/foundation/v2/versions"
 	"github.com/openziti/sdk-golang/ziti/edge"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
@@ -21,20 +24,44 @@ type Config struct {
 	Token string
 	// Budget is the memory that the link's circuits share with all others. Nil means no limit.
 	Budget *memory.Budget
-	// Changed is called, and must not block, whenever Stalled or Err changes.
+	// Changed is called, and must not block, whenever Stalled, Rechecking, TooOld or Err changes.
 	Changed func()
 }
 
-// Capabilities are what a router said that it can do.
+// Capabilities are what a router said of itself in its hello. A later ability, such as ziti 2.1's dials with no service
+// session or its pushed service changes, belongs here too.
 type Capabilities struct {
+	// Version is v0.0.0 for a router that was built with none, and empty if it gave none.
+	Version string
 	// Posture is set if it checks posture itself.
 	Posture bool
+}
+
+// predatesFlowControl reports whether the version is known to be below 1.6, which brought flow control to clients.
+func (c Capabilities) predatesFlowControl() bool {
+	var major, minor int
+	_, err := fmt.Sscanf(strings.TrimPrefix(c.Version, "v"), "%d.%d", &major, &minor)
+	return err == nil && (major == 0 && minor > 0 || major == 1 && minor < 6)
+}
+
+// Capabilities returns what the router said of itself.
+func (l *Link) Capabilities() Capabilities { return l.capabilities }
+
+// TooOld reports whether the router lacks flow control for clients, by its version or as a dial has shown. No circuit
+// can use it then.
+func (l *Link) TooOld() bool { return l.watcher.tooOld.Load() }
+
+func (l *Link) markTooOld() {
+	if !l.watcher.tooOld.Swap(true) {
+		l.changed()
+	}
 }
 
 // Open greets the router on conn, which it owns from then on, and returns once the router has accepted the API
 // session's token.
 func Open(ctx context.Context, conn net.Conn, config Config) (*Link, error) {
 	l := newLink(conn, config)
+	l.watcher.wake = make(chan struct{}, 1)
 	in := bufio.NewReaderSize(conn, readBuffer)
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err := l.hello(in, config.IdentityID, config.Token)
@@ -53,7 +80,7 @@ func Open(ctx context.Context, conn net.Conn, config Config) (*Link, error) {
 	if _, err := l.request(ctx, newPing()); err != nil {
 		l.Close()
 		if errors.Is(err, ErrLost) {
-			return nil, Refusal("it did not accept the session")
+			return nil, &Refusal{Cause: InvalidSession, Text: "it did not accept the session"}
 		}
 		return nil, err
 	}
@@ -76,6 +103,10 @@ func (l *Link) hello(in *bufio.Reader, identityID, token string) error {
 		return refusal(reply, token)
 	}
 	l.capabilities.Posture, _ = reply.GetBoolHeader(edge.SupportsPostureChecksHeader)
+	if info, err := versions.StdVersionEncDec.Decode(reply.Headers[channel.HelloVersionHeader]); err == nil {
+		l.capabilities.Version = info.Version
+	}
+	l.watcher.tooOld.Store(l.capabilities.predatesFlowControl())
 	return nil
 }
 

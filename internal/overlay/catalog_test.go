@@ -15,7 +15,7 @@ import (
 )
 
 func TestAServiceThatAShiftingListSkipsIsKeptOnce(t *testing.T) {
-	k := &keeper{Network: &Network{}}
+	c := newCatalog(Config{}, nil, nil, nil, nil)
 	for i, step := range []struct {
 		listed string
 		steady bool
@@ -32,9 +32,10 @@ func TestAServiceThatAShiftingListSkipsIsKeptOnce(t *testing.T) {
 		for id := range strings.FieldsSeq(step.listed) {
 			listed = append(listed, control.Service{ID: id, Name: id})
 		}
-		k.services = slices.Collect(maps.Values(k.parse(listed, service.Identity{}, step.steady)))
-		if len(k.services) != step.want {
-			t.Errorf("step %d: %d services, want %d", i, len(k.services), step.want)
+		services := slices.Collect(maps.Values(c.parse(listed, service.Identity{}, step.steady)))
+		c.list.Store(&serviceList{services: services})
+		if len(services) != step.want {
+			t.Errorf("step %d: %d services, want %d", i, len(services), step.want)
 		}
 	}
 }

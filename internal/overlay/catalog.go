@@ -1,0 +1,211 @@
+package overlay
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/openziti/edge-api/rest_model"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+)
+
+// A review asks for what can change without moving the services' time of last change: the routers, the identity's
+// appData and hosting defaults, and our terminators. It comes about every twelfth poll, and at least once a minute.
+const (
+	pollsPerReview = 12
+	maxReviewGap   = time.Minute
+)
+
+// serviceList is what the identity may use. It never changes once it is published.
+type serviceList struct {
+	self     service.Identity
+	services []*service.Service // by id
+	// checked is when the list was last known to be current, or zero before the first.
+	checked time.Time
+}
+
+// catalog follows the identity's services and routers. The session keeper's goroutine drives it.
+type catalog struct {
+	config   Config
+	log      *slog.Logger
+	keeper   *sessionKeeper
+	routers  *routerPool
+	sessions *serviceSessions
+	hosting  *hosting
+	list     atomic.Pointer[serviceList]
+
+	posture posture
+	// session and token are those of the last check, and lastChange is what the controller said then.
+	session           *control.APISession
+	token, lastChange string
+	// relist is set if the services are to be listed whatever the controller says.
+	relist bool
+	// missing are the services that the last list lacked, though it may only have skipped them.
+	missing   map[service.Key]bool
+	reviewDue time.Time
+	auditDue  bool
+}
+
+func newCatalog(config Config, keeper *sessionKeeper, routers *routerPool, sessions *serviceSessions, hosting *hosting) *catalog {
+	c := &catalog{config: config, log: config.Log, keeper: keeper, routers: routers, sessions: sessions, hosting: hosting}
+	c.posture = posture{routers: routers, log: config.Log}
+	c.list.Store(&serviceList{})
+	return c
+}
+
+func (c *catalog) latest() *serviceList { return c.list.Load() }
+
+// update brings the routers and the services up to date.
+func (c *catalog) update(ctx context.Context, session *control.APISession) error {
+	isNew := session != c.session
+	review := isNew || time.Now().After(c.reviewDue)
+	if review {
+		c.posture.measure()
+	}
+	both := c.requests(session)
+	if c.routers.takeListStale() || review {
+		both.Go(func() error {
+			listed, err := session.Routers(ctx)
+			if err != nil {
+				c.routers.markListStale()
+				return err
+			}
+			c.routers.setList(listed)
+			return nil
+		})
+	}
+	both.Go(func() error { return c.updateServices(ctx, session, review) })
+	if err := both.Wait(); err != nil {
+		return err
+	}
+	if review {
+		gap := min(pollsPerReview*c.config.Poll, maxReviewGap)
+		c.reviewDue, c.auditDue = time.Now().Add(gap-rand.N(gap/4+1)), !isNew
+	}
+	c.session = session
+	return nil
+}
+
+// requests runs a new session's requests side by side, since a start waits for them. Later ones take turns, so that
+// one connection serves them all even without HTTP/2.
+func (c *catalog) requests(session *control.APISession) *errgroup.Group {
+	group := new(errgroup.Group)
+	if session == c.session {
+		group.SetLimit(1)
+	}
+	return group
+}
+
+// review does the part of a review that can wait until the lists are published.
+func (c *catalog) review(ctx context.Context, session *control.APISession) {
+	if c.auditDue {
+		c.auditDue = false
+		c.hosting.audit(ctx, session)
+	}
+}
+
+func (c *catalog) updateServices(ctx context.Context, session *control.APISession, review bool) error {
+	before := c.latest()
+	self := before.self
+	var lastChange string
+	both := c.requests(session)
+	both.Go(func() (err error) {
+		lastChange, err = session.LastChange(ctx)
+		return err
+	})
+	if review {
+		both.Go(func() (err error) {
+			self, err = session.Self(ctx)
+			return err
+		})
+	}
+	if err := both.Wait(); err != nil {
+		return err
+	}
+	// A controller moves the time of last change for a new token and for reported posture too.
+	expected := c.relist || session != c.session || session.Token().Text != c.token
+	if !expected && lastChange != "" && lastChange == c.lastChange && reflect.DeepEqual(self, before.self) {
+		c.list.Store(&serviceList{self, before.services, time.Now()})
+		var err error
+		c.relist, err = c.posture.report(ctx, session, c.keeper.view().failures)
+		return err
+	}
+
+	began := time.Now()
+	listed, steady, err := c.fetchServices(ctx, session, lastChange)
+	if err == nil && !review {
+		self, err = session.Self(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	c.posture.noteChecks(listed)
+	reported, err := c.posture.report(ctx, session, c.keeper.view().failures)
+	if err != nil {
+		return err
+	}
+	changed := c.publish(c.parse(listed, self, steady), self)
+	c.log.Debug("listed the services", "services", len(listed), "took", time.Since(began))
+	if !changed && !expected && lastChange != c.lastChange {
+		c.keeper.noteRestart()
+	}
+	c.token, c.lastChange, c.relist = session.Token().Text, lastChange, reported || !steady
+	return nil
+}
+
+// fetchServices also reports whether the list stayed as it was while its pages were read.
+func (c *catalog) fetchServices(ctx context.Context, session *control.APISession, lastChange string) (listed []control.Service, steady bool, err error) {
+	listed, paged, err := session.Services(ctx)
+	if err != nil || !paged {
+		return listed, true, err
+	}
+	after, err := session.LastChange(ctx)
+	return listed, after == lastChange, err
+}
+
+// parse turns a list into services, and keeps the value of each that has not changed. A list that was not steady may
+// have skipped some. Removing a service resets its flows, so one must then be missing twice.
+func (c *catalog) parse(listed []control.Service, self service.Identity, steady bool) map[service.Key]*service.Service {
+	current := make(map[service.Key]*service.Service, len(listed))
+	for _, entry := range listed {
+		key := service.Key{Network: c.config.Index, ID: entry.ID}
+		current[key] = service.Parse(service.Raw{
+			Key: key, Name: entry.Name, Encrypted: entry.Encrypted, Configs: entry.Configs,
+			CanDial: slices.Contains(entry.Permissions, rest_model.DialBindDial),
+			CanBind: slices.Contains(entry.Permissions, rest_model.DialBindBind),
+		}, self)
+	}
+	missing := map[service.Key]bool{}
+	for _, before := range c.latest().services {
+		switch now := current[before.Key]; {
+		case now == nil && !steady && !c.missing[before.Key]:
+			current[before.Key], missing[before.Key] = before, true
+		case reflect.DeepEqual(now, before):
+			current[before.Key] = before
+		}
+	}
+	c.missing = missing
+	return current
+}
+
+// publish stores the services, and reports whether they differ from those before.
+func (c *catalog) publish(current map[service.Key]*service.Service, self service.Identity) (changed bool) {
+	services := slices.SortedFunc(maps.Values(current), func(a, b *service.Service) int { return cmp.Compare(a.Key.ID, b.Key.ID) })
+	before := c.list.Swap(&serviceList{self, services, time.Now()})
+	changed = before.checked.IsZero() || !slices.Equal(services, before.services)
+	if changed {
+		c.sessions.keepOnly(current)
+		c.hosting.servicesChanged()
+		c.config.OnChange()
+	}
+	return changed
+}

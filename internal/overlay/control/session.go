@@ -1,0 +1,118 @@
+package control
+
+import (
+	"context"
+	"crypto/tls"
+	"sync/atomic"
+	"time"
+
+	"github.com/openziti/edge-api/rest_model"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+)
+
+// maxClockSkew is how far a router's clock may be behind the controller's without harm to open connections.
+const maxClockSkew = time.Minute
+
+// APISession is one login. Its token changes at each refresh. It is safe for concurrent use.
+type APISession struct {
+	client      *Client
+	oidc        bool
+	login       Login
+	token       atomic.Pointer[Token]
+	certificate atomic.Pointer[tls.Certificate]
+}
+
+// Login is what the controller said at login.
+type Login struct {
+	IdentityID      string
+	AuthenticatorID string
+	// Extendable is false for a certificate from a third-party CA.
+	Extendable bool
+	// ExtendRequested is set when an administrator has asked for a renewal.
+	ExtendRequested bool
+}
+
+// Token is an API session's token. Its times are on the wall clock, which also runs while the machine sleeps.
+type Token struct {
+	Text string
+	// ShareAt is when to give it to a router that has the one before. A router whose clock is behind would take it for
+	// not valid yet, and close the connection.
+	ShareAt time.Time
+	// RefreshAt is the middle of its life, which is early enough to outlast an outage of the other half.
+	RefreshAt time.Time
+	// ExpiresAt is zero for a legacy token, which routers keep alive for as long as they are connected.
+	ExpiresAt time.Time
+
+	refresh string
+}
+
+// Expired reports whether a router would refuse the token now.
+func (t Token) Expired() bool { return !t.ExpiresAt.IsZero() && !time.Now().Before(t.ExpiresAt) }
+
+// nextToken describes a token that follows before, which is nil for the first.
+func nextToken(before *Token, access, refresh string, life time.Duration) *Token {
+	now := time.Now().Round(0)
+	next := &Token{Text: access, refresh: refresh, ShareAt: now, RefreshAt: now.Add(max(life/2, time.Second)), ExpiresAt: now.Add(life)}
+	if before != nil {
+		next.ShareAt = now.Add(min(before.ExpiresAt.Sub(now)/2, life/4, maxClockSkew))
+	}
+	return next
+}
+
+func legacyToken(text string, life time.Duration) *Token {
+	token := nextToken(nil, text, "", life)
+	token.ExpiresAt = time.Time{}
+	return token
+}
+
+// Client is the one that opened the session.
+func (s *APISession) Client() *Client { return s.client }
+
+// OIDC is false for a legacy session, whose token never changes.
+func (s *APISession) OIDC() bool { return s.oidc }
+
+// Login returns what the controller said at login.
+func (s *APISession) Login() Login { return s.login }
+
+// Token returns the latest token.
+func (s *APISession) Token() Token { return *s.token.Load() }
+
+// Certificate is the one that routers want to see with the token: the identity's, or else the session's own.
+func (s *APISession) Certificate() *tls.Certificate { return s.certificate.Load() }
+
+// Refresh extends the session.
+func (s *APISession) Refresh(ctx context.Context) error {
+	if s.oidc {
+		return s.client.with(ctx, func(to *controller) error { return s.refreshOIDC(ctx, to) })
+	}
+	var detail legacySession
+	if err := s.call(ctx, edgeapi.Request{Path: "/current-api-session"}, &detail); err != nil {
+		return err
+	}
+	s.token.Store(legacyToken(s.Token().Text, detail.life()))
+	return nil
+}
+
+// ReplaceCertificate gets a certificate that is valid for this session alone, with a key that stays in memory.
+func (s *APISession) ReplaceCertificate(ctx context.Context) error {
+	key, keyPEM, err := identity.NewKey(identity.P256)
+	if err != nil {
+		return err
+	}
+	csr, err := identity.CSR(key, s.login.IdentityID)
+	if err != nil {
+		return err
+	}
+	var issued struct{ Certificate string }
+	body := rest_model.CurrentAPISessionCertificateCreate{Csr: new(string(csr))}
+	if err := s.call(ctx, edgeapi.Request{Path: "/current-api-session/certificates", Body: body}, &issued); err != nil {
+		return err
+	}
+	pair, err := identity.Credentials{Key: identity.Inline(keyPEM), Cert: identity.Inline([]byte(issued.Certificate))}.KeyPair("")
+	if err == nil {
+		s.certificate.Store(&pair)
+	}
+	return err
+}

@@ -1,0 +1,295 @@
+package overlay
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/openziti/edge-api/rest_model"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
+)
+
+// routerSettleTime is how long hosts get to bind again after a router has come or gone.
+const routerSettleTime = 15 * time.Second
+
+// routerPool keeps connections to the identity's edge routers, and says which of them a service session can use.
+type routerPool struct {
+	dialer   control.Dialer
+	budget   *memory.Budget
+	log      *slog.Logger
+	onChange func()
+	// onListStale asks for the routers to be listed again, which also checks the API session.
+	onListStale func()
+	demand      retry.Demand
+	// changed fires when the session or a connection does.
+	changed notifier
+	// life ends with run. tasks has a goroutine for each slot and each connection.
+	life  context.Context
+	end   context.CancelFunc
+	tasks sync.WaitGroup
+
+	mu      sync.Mutex // guards the rest, and the fields of slots and connections that say so
+	session *control.APISession
+	revoked bool
+	routers map[string]*router
+	// conns has every open connection, also those that only finish their circuits.
+	conns     map[*routerConn]struct{}
+	listed    time.Time // when the first list came, or zero
+	listStale bool
+	settledAt time.Time
+	hosted    int // the number of terminators
+	posture   []rest_model.PostureResponseCreate
+}
+
+// router is an edge router that the identity may use.
+type router struct {
+	// A router tells a connection's circuits apart by their id alone, so one connection cannot hold both ends of a dial
+	// to ourselves. Hosting therefore has its own, which opens when something is hosted.
+	dialing, hosting *slot
+	unlist           context.CancelFunc
+}
+
+func newRouterPool(config Config) *routerPool {
+	p := &routerPool{
+		dialer: config.Dialer, budget: config.Budget, log: config.Log, onChange: config.OnChange,
+		routers: map[string]*router{}, conns: map[*routerConn]struct{}{},
+	}
+	p.life, p.end = context.WithCancel(context.Background())
+	return p
+}
+
+// run closes all connections when ctx ends.
+func (p *routerPool) run(ctx context.Context) {
+	<-ctx.Done()
+	p.mu.Lock()
+	p.end()
+	p.mu.Unlock()
+	p.tasks.Wait()
+}
+
+// edit changes state under mu, and tells all who follow it.
+func (p *routerPool) edit(change func()) {
+	p.mu.Lock()
+	change()
+	p.mu.Unlock()
+	p.announce()
+}
+
+func (p *routerPool) announce() {
+	p.changed.notify()
+	p.onChange()
+}
+
+// wakeSlots expects the caller to hold mu.
+func (p *routerPool) wakeSlots() {
+	for _, r := range p.routers {
+		r.dialing.wake.send()
+		r.hosting.wake.send()
+	}
+}
+
+// setSession gives the session to connect with. Connections of an earlier one finish their circuits, unless those
+// belong to another identity or the identity is revoked: a 1.6 router would let them go on.
+func (p *routerPool) setSession(session *control.APISession, revoked bool) {
+	var unwanted []*routerConn
+	p.edit(func() {
+		if session != nil {
+			unwanted = slices.DeleteFunc(slices.Collect(maps.Keys(p.conns)), func(conn *routerConn) bool {
+				return !revoked && conn.session.Login().IdentityID == session.Login().IdentityID
+			})
+		}
+		if session != p.session {
+			p.listStale = true
+			for _, r := range p.routers {
+				r.dialing.cancelAttempt()
+				r.hosting.cancelAttempt()
+			}
+		}
+		p.session, p.revoked = session, revoked
+		p.wakeSlots()
+	})
+	for _, conn := range unwanted {
+		conn.Close()
+	}
+}
+
+// setList follows the controller's list of routers.
+func (p *routerPool) setList(listed []control.Router) {
+	p.mu.Lock()
+	changed := p.listed.IsZero() || len(listed) != len(p.routers)
+	p.listed = cmp.Or(p.listed, time.Now())
+	gone := maps.Clone(p.routers)
+	for _, entry := range listed {
+		delete(gone, entry.Name)
+		if p.routers[entry.Name] == nil {
+			p.add(entry)
+		}
+		r := p.routers[entry.Name]
+		r.hosting.learn(entry)
+		changed = r.dialing.learn(entry) || changed
+	}
+	for name, r := range gone {
+		r.unlist()
+		delete(p.routers, name)
+	}
+	p.mu.Unlock()
+	if changed {
+		p.announce()
+	}
+}
+
+// add expects the caller to hold mu.
+func (p *routerPool) add(entry control.Router) {
+	ctx, unlist := context.WithCancel(p.life)
+	r := &router{dialing: p.newSlot(entry, false), hosting: p.newSlot(entry, true), unlist: unlist}
+	p.routers[entry.Name] = r
+	if ctx.Err() == nil {
+		p.tasks.Go(func() { r.dialing.keep(ctx) })
+		p.tasks.Go(func() { r.hosting.keep(ctx) })
+	}
+}
+
+// takeListStale reports whether the routers should be listed now, and counts on the caller to do so.
+func (p *routerPool) takeListStale() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stale := p.listStale || len(p.routers) == 0
+	p.listStale = false
+	return stale
+}
+
+func (p *routerPool) markListStale() {
+	p.mu.Lock()
+	p.listStale = true
+	p.mu.Unlock()
+	p.onListStale()
+}
+
+// noteNamed has the routers listed again if a service session knows one, or an address, that the pool does not.
+func (p *routerPool) noteNamed(named []control.Router) {
+	p.mu.Lock()
+	unknown := !p.listed.IsZero() && slices.ContainsFunc(named, func(entry control.Router) bool {
+		r := p.routers[entry.Name]
+		return r == nil || r.dialing.address == "" && entry.TLSAddress() != ""
+	})
+	p.mu.Unlock()
+	if unknown {
+		p.markListStale()
+	}
+}
+
+// addHosted counts terminators. The connections for hosting are kept while there is one.
+func (p *routerPool) addHosted(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.hosted == 0 {
+		p.wakeSlots()
+	}
+	p.hosted += n
+}
+
+// setPosture tells the routers of now and of later the device's state.
+func (p *routerPool) setPosture(responses []rest_model.PostureResponseCreate) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.posture = responses
+	for conn := range p.conns {
+		conn.SendPosture(responses)
+	}
+}
+
+// leavesPostureToController reports whether a connected router does not check posture itself, as in ziti 1.6.
+func (p *routerPool) leavesPostureToController() bool {
+	return p.anyConn(func(conn *routerConn) bool { return !conn.Capabilities().Posture })
+}
+
+// uses reports whether a connection was opened with session.
+func (p *routerPool) uses(session *control.APISession) bool {
+	return p.anyConn(func(conn *routerConn) bool { return conn.session == session })
+}
+
+func (p *routerPool) anyConn(matches func(*routerConn) bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Keys(p.conns)), matches)
+}
+
+// recheck has every connection prove that it is alive, and retries at once where there is none.
+func (p *routerPool) recheck() {
+	p.edit(func() {
+		for conn := range p.conns {
+			conn.Recheck()
+		}
+		p.wakeSlots()
+	})
+}
+
+// unsettled reports whether hosts may still be finding their way back to a router that went or came.
+func (p *routerPool) unsettled() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Now().Before(p.settledAt)
+}
+
+// allDown reports whether there are routers, and none of them is connected.
+func (p *routerPool) allDown() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.routers) > 0 && !p.anyUp()
+}
+
+// anyUp expects the caller to hold mu.
+func (p *routerPool) anyUp() bool {
+	for _, r := range p.routers {
+		if r.dialing.up() {
+			return true
+		}
+	}
+	return false
+}
+
+// usable returns the connections on which s is good, the nearest first, or why there is none. outdated reports that a
+// new service session might name more: each names only the routers that were online and allowed when it was made.
+func (p *routerPool) usable(s *serviceSession) (conns []*routerConn, outdated bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var down *status.Problem
+	for name, r := range p.routers {
+		slot := r.dialing
+		if s.key.kind == rest_model.DialBindBind {
+			slot = r.hosting
+		}
+		switch named := slices.ContainsFunc(s.Routers, func(entry control.Router) bool { return entry.Name == name }); {
+		case !named:
+			outdated = outdated || slot.up() && slot.conn.opened.After(s.asked)
+		case slot.up() && slot.conn.takesRequests(s.owner):
+			conns = append(conns, slot.conn)
+		case slot.problem != nil:
+			down = slot.problem
+		}
+	}
+	if len(conns) > 0 {
+		slices.SortFunc(conns, func(a, b *routerConn) int {
+			return cmp.Or(cmp.Compare(a.RTT(), b.RTT()), cmp.Compare(a.router, b.router))
+		})
+		return conns, outdated, nil
+	}
+	// With another router up, a policy may have changed.
+	outdated = outdated || down != nil && p.anyUp() && time.Since(s.asked) > time.Second
+	if problems := p.problems(); down == nil && len(problems) > 0 {
+		down = &problems[0]
+	}
+	if down == nil {
+		return nil, outdated, fault.New(fault.RouterUnreachable, "no router of service %s is connected", s.name)
+	}
+	return nil, outdated, &down.Error
+}

@@ -1,0 +1,263 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/link"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
+)
+
+const (
+	// neededRetry is the longest pause between attempts at a router while the pod hosts, or has no router at all.
+	// Nobody in the pod need be waiting then, but a dialer elsewhere or the kubelet is.
+	neededRetry = 5 * time.Second
+	// stableAfter is how long a connection must last for its loss to be retried as a first failure.
+	stableAfter = 2 * time.Second
+)
+
+// slot is the place for one working connection to a router. Its goroutine fills it again whenever that is needed.
+type slot struct {
+	pool     *routerPool
+	id, name string
+	hosting  bool
+	log      *slog.Logger
+	wake     nudge
+
+	// The pool's mu guards these.
+	// address is the last that was listed, since a controller lists none while the router is offline.
+	address string
+	offline bool
+	conn    *routerConn // the newest, or nil
+	problem *status.Problem
+	// failed is set if the router was down when we last knew, and so tells a failure from a first attempt under way.
+	failed        bool
+	cancelAttempt context.CancelFunc
+
+	// The slot's goroutine alone uses these.
+	backoff  retry.Backoff
+	attempts int
+	// flapping is set if the last connection was lost just after it opened.
+	flapping bool
+	listDue  time.Time
+}
+
+func (p *routerPool) newSlot(entry control.Router, hosting bool) *slot {
+	s := &slot{pool: p, id: entry.ID, name: entry.Name, hosting: hosting, log: p.log.With("router", entry.Name), wake: newNudge(), cancelAttempt: func() {}}
+	if hosting {
+		s.log = s.log.With("link", "hosting")
+	}
+	s.backoff.Demand = &p.demand
+	return s
+}
+
+// learn takes what the controller lists, and reports whether that is news. The caller holds the pool's mu.
+func (s *slot) learn(entry control.Router) (changed bool) {
+	address, offline := entry.TLSAddress(), len(entry.Protocols) == 0
+	var err error
+	switch {
+	case address != "" && address != s.address:
+		s.address = address
+		err = fault.New(fault.RouterUnreachable, "router %s at %s has not answered yet", s.name, address)
+	case s.address != "" || s.problem != nil && offline == s.offline:
+		return false
+	case offline:
+		err = fault.New(fault.RouterUnreachable, "router %s is offline: the controller lists no address for it", s.name).
+			WithCheck("that the router runs, reaches the controller, and has an edge listener")
+	default:
+		err = fault.New(fault.RouterUnreachable, "router %s has no tls listener, and a sidecar cannot use its %s", s.name, strings.Join(slices.Sorted(maps.Keys(entry.Protocols)), " or ")).
+			WithCheck("give the router an edge listener with a tls: address, or leave it out of this identity's edge router policies")
+	}
+	s.offline, s.problem, s.failed = offline, status.Note(s.problem, err), s.failed || s.address == ""
+	s.wake.send()
+	return true
+}
+
+// up reports whether the router can carry a new flow, or will in a moment: a connection of a replaced session counts
+// until the first attempt with the new one has failed. The caller holds the pool's mu.
+func (s *slot) up() bool {
+	return s.conn != nil && s.conn.works() && (s.conn.session == s.pool.session || !s.failed)
+}
+
+// keep keeps a working connection in the slot until ctx ends.
+func (s *slot) keep(ctx context.Context) {
+	defer s.retire()
+	for ctx.Err() == nil {
+		s.wake.clear()
+		s.noteState()
+		attemptCtx, cancel := context.WithCancel(ctx)
+		switch plan := s.plan(cancel); {
+		case plan.connect && s.flapping:
+			s.backoff.Wait(ctx, nil)
+			s.flapping = false
+		case plan.connect:
+			if !s.connect(attemptCtx, plan) {
+				s.backoff.Wait(ctx, s.wake)
+			}
+		case plan.awaitAddress:
+			s.backoff.Wait(ctx, s.wake)
+			s.pool.markListStale()
+		default:
+			select {
+			case <-s.wake:
+			case <-ctx.Done():
+			}
+		}
+		cancel()
+	}
+}
+
+// slotPlan is what a slot has to do next. With nothing set, it waits for a change.
+type slotPlan struct {
+	connect bool
+	// awaitAddress is set for a router that has been offline for as long as we have known it.
+	awaitAddress bool
+
+	session *control.APISession
+	address string
+}
+
+func (s *slot) plan(cancelAttempt context.CancelFunc) slotPlan {
+	p := s.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.cancelAttempt = cancelAttempt
+	s.backoff.Limit = retry.Slow
+	if p.hosted > 0 || !p.anyUp() {
+		s.backoff.Limit = neededRetry
+	}
+	conn := s.conn
+	switch {
+	case p.revoked, s.hosting && p.hosted == 0:
+		return slotPlan{}
+	case s.address == "":
+		return slotPlan{awaitAddress: s.offline && !s.hosting}
+	case p.session.Token().Expired(): // a router would take five seconds to refuse it
+		return slotPlan{}
+	case conn != nil && conn.Err() == nil && !conn.Stalled() && conn.isFor(p.session, s.address):
+		return slotPlan{} // also if the router is too old: an upgrade will close this connection
+	}
+	return slotPlan{connect: true, session: p.session, address: s.address}
+}
+
+// connect makes one attempt, and reports whether to go on with no pause.
+func (s *slot) connect(ctx context.Context, plan slotPlan) bool {
+	host, portText, _ := net.SplitHostPort(plan.address)
+	port, _ := strconv.ParseUint(portText, 10, 16)
+	hop := underlay.Hop{
+		Kind: underlay.Router, Name: s.name, Host: host, Port: uint16(port), Origin: "advertised by the router", Demand: &s.pool.demand, Log: s.log,
+	}
+	s.attempts++
+	conn, err := s.open(ctx, hop, plan)
+	if err == nil {
+		s.fill(conn)
+		return true
+	}
+	if ctx.Err() != nil { // the session was replaced
+		return true
+	}
+	s.noteDown(err)
+	// The address may be out of date. So may our session, if the router refused that.
+	if _, refused := errors.AsType[*link.Refusal](err); refused || time.Now().After(s.listDue) {
+		s.askForList()
+	}
+	return false
+}
+
+func (s *slot) askForList() {
+	s.listDue = time.Now().Add(retry.Jitter(retry.Slow))
+	s.pool.markListStale()
+}
+
+// fill puts a new connection in the slot. The one before is closed when its last circuit has ended.
+func (s *slot) fill(conn *routerConn) {
+	p := s.pool
+	p.edit(func() {
+		if s.conn != nil {
+			s.conn.Retire()
+		}
+		if s.failed {
+			p.settledAt = time.Now().Add(routerSettleTime)
+			if r := p.routers[s.name]; r != nil { // it is back for the other slot too
+				r.dialing.wake.send()
+				r.hosting.wake.send()
+			}
+		}
+		s.conn, s.problem, s.failed = conn, nil, false
+		p.conns[conn] = struct{}{}
+		conn.SendPosture(p.posture)
+		p.tasks.Go(func() { p.tend(conn) })
+	})
+	if !conn.TooOld() {
+		s.log.Info("router up", "via", conn.RemoteAddr().String())
+	}
+}
+
+func (s *slot) retire() {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	if s.conn != nil {
+		s.conn.Retire()
+	}
+}
+
+// noteState records what has happened to the connection since the last look.
+func (s *slot) noteState() {
+	p := s.pool
+	p.mu.Lock()
+	conn, problem := s.conn, s.problem
+	current := conn != nil && conn.isFor(p.session, s.address)
+	p.mu.Unlock()
+	switch {
+	case conn == nil:
+	case conn.works() && current && problem != nil: // it had stalled, and answers again
+		p.edit(func() { s.problem, s.failed = nil, false })
+		s.log.Info("router up")
+	case conn.works():
+	case conn.TooOld() && conn.Err() == nil:
+		s.noteDown(conn.tooOldFault())
+	case problem == nil:
+		cause := "stopped answering"
+		if err := conn.Err(); err != nil {
+			cause = "is gone: " + err.Error()
+		}
+		s.noteDown(fault.New(fault.RouterUnreachable, "router %s at %s %s", s.name, conn.RemoteAddr(), cause))
+		s.flapping = time.Since(conn.opened) < stableAfter
+		if !s.flapping {
+			s.backoff.Reset()
+		}
+		s.askForList() // a router also hangs up when our session ends, and is slow to refuse a dead one
+	}
+}
+
+func (s *slot) noteDown(err error) {
+	p := s.pool
+	p.mu.Lock()
+	before, wasFailed := s.problem, s.failed
+	s.problem, s.failed = status.Note(before, err), true
+	if before == nil {
+		p.settledAt = time.Now().Add(routerSettleTime)
+		for _, other := range p.routers { // they may be all that the pod has now
+			if other.dialing != s {
+				other.dialing.wake.send()
+			}
+		}
+	}
+	news := before == nil || !wasFailed || before.Message != s.problem.Message
+	p.mu.Unlock()
+	if news {
+		s.log.Warn("router down", "error", err)
+		p.announce()
+	}
+}

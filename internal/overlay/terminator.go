@@ -1,0 +1,299 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/openziti/edge-api/rest_model"
+	"github.com/openziti/sdk-golang/ziti/edge"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/link"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
+)
+
+const (
+	// establishTimeout is how long a router may take to register a terminator before we start over.
+	establishTimeout = time.Minute
+	// The least pauses after a router has advised that the controller is too busy, or that a retry is useless.
+	tooBusyPause      = 10 * time.Second
+	notRetriablePause = 5 * time.Minute
+)
+
+// terminator keeps one host config bound on the nearest routers, with the cost and precedence that it should have.
+type terminator struct {
+	hosting *hosting
+	service *service.Service
+	host    service.Host
+	serve   func(relay.Call)
+	wake    nudge
+	// retryNow ends the pauses in refusals.
+	retryNow atomic.Bool
+	cancel   context.CancelFunc
+	done     chan struct{}
+	// refusals is by router, and run's goroutine alone uses it.
+	refusals map[string]*bindRefusal
+
+	mu       sync.Mutex // guards the rest, and the fields of bindings
+	listener link.Listener
+	wanted   service.CostPrecedence
+	// updated is set once wanted has changed.
+	updated  bool
+	bindings []*binding
+	problem  *status.Problem
+}
+
+// binding is the terminator on one router connection.
+type binding struct {
+	*link.Binding
+	conn    *routerConn
+	session *serviceSession
+	since   time.Time
+	// sent is what the router was last told, and confirmations is the link's count when we last looked.
+	sent          service.CostPrecedence
+	confirmations int
+	// The controller made the terminator between these times on its clock. lost is set if it no longer has it.
+	madeAfter, madeBefore time.Time
+	lost                  bool
+}
+
+// bindRefusal is why a router is not asked again until some time.
+type bindRefusal struct {
+	err     error
+	owner   *control.APISession
+	backoff retry.Backoff
+	until   time.Time
+}
+
+func (t *terminator) Update(wanted service.CostPrecedence) {
+	t.mu.Lock()
+	t.wanted, t.updated = wanted, t.updated || wanted != t.wanted
+	t.mu.Unlock()
+	t.wake.send()
+}
+
+func (t *terminator) Health(pass bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, b := range t.bindings {
+		b.Health(pass)
+	}
+}
+
+func (t *terminator) Close() {
+	t.cancel()
+	<-t.done
+	t.hosting.remove(t)
+}
+
+func (t *terminator) run(ctx context.Context) {
+	defer close(t.done)
+	defer t.unbind(func(*binding) bool { return true })
+	var backoff retry.Backoff
+	for ctx.Err() == nil {
+		changed := t.hosting.routers.changed.next()
+		t.sendCostPrecedence()
+		t.dropEnded()
+		session, conns, err := t.hosting.sessions.routes(ctx, t.service, rest_model.DialBindBind)
+		due := establishTimeout
+		if err != nil {
+			due = backoff.Next()
+		} else {
+			backoff.Reset()
+			err = t.bindNearest(ctx, session, conns)
+		}
+		for _, refused := range t.refusals {
+			if left := time.Until(refused.until); left > 0 {
+				due = min(due, left)
+			}
+		}
+		if ctx.Err() == nil {
+			t.note(err)
+		}
+		select {
+		case <-changed:
+		case <-t.wake:
+		case <-time.After(due):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// sendCostPrecedence brings the established bindings up to date. A router remembers only the values of the bind, and
+// registers those again after a controller restart. It then confirms the binding again, so each confirmation is
+// answered with the current values.
+func (t *terminator) sendCostPrecedence() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, b := range t.bindings {
+		if !b.Established() {
+			continue
+		}
+		confirmations := b.Confirmations()
+		confirmed := confirmations != b.confirmations
+		if confirmed {
+			b.confirmations, b.madeBefore = confirmations, b.conn.session.ControllerTime().Add(createdSlack)
+			delete(t.refusals, b.conn.router)
+		}
+		if b.sent != t.wanted || confirmed && t.updated {
+			b.sent = t.wanted
+			b.Update(b.sent.Cost, edge.Precedence(b.sent.Precedence))
+		}
+	}
+}
+
+// dropEnded forgets the bindings that a router has ended, or has not confirmed in time.
+func (t *terminator) dropEnded() {
+	ended := t.unbind(func(b *binding) bool {
+		return b.Err() != nil || !b.Established() && time.Since(b.since) >= establishTimeout
+	})
+	for _, b := range ended {
+		if _, refused := errors.AsType[*link.Refusal](b.Err()); refused && !t.isBoundOn(b.conn.router) {
+			t.noteRefusal(b.conn, b.session, b.Err())
+		}
+	}
+}
+
+func (t *terminator) isBoundOn(router string) bool {
+	return t.find(func(b *binding) bool { return b.conn.router == router }) != nil
+}
+
+func (t *terminator) find(matches func(*binding) bool) *binding {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i := slices.IndexFunc(t.bindings, matches); i >= 0 {
+		return t.bindings[i]
+	}
+	return nil
+}
+
+// bindNearest binds on conns until there are enough bindings. Those that exist keep their place.
+func (t *terminator) bindNearest(ctx context.Context, session *serviceSession, conns []*routerConn) (err error) {
+	if t.retryNow.Swap(false) {
+		clear(t.refusals)
+	}
+	var wanted []*binding
+	var unbound []*routerConn
+	for _, conn := range conns {
+		if b := t.find(func(b *binding) bool { return b.conn == conn && !b.lost }); b != nil {
+			wanted = append(wanted, b)
+		} else {
+			unbound = append(unbound, conn)
+		}
+	}
+	for _, conn := range unbound {
+		if len(wanted) >= t.host.MaxRouters {
+			break
+		}
+		if refused := t.refusals[conn.router]; refused != nil && refused.owner == session.owner && time.Now().Before(refused.until) {
+			err = refused.err
+		} else if b, bindErr := t.bind(ctx, conn, session); bindErr != nil {
+			err = t.noteRefusal(conn, session, bindErr)
+		} else {
+			wanted = append(wanted, b)
+		}
+	}
+	// A binding on a replaced connection serves until those that follow it do.
+	if len(wanted) > 0 && !slices.ContainsFunc(wanted, func(b *binding) bool { return !b.Established() }) {
+		t.unbind(func(b *binding) bool { return !slices.Contains(wanted, b) && !b.conn.Rechecking() })
+	}
+	return err
+}
+
+func (t *terminator) bind(ctx context.Context, conn *routerConn, session *serviceSession) (*binding, error) {
+	ctx, cancel := context.WithTimeout(ctx, routerReplyTimeout)
+	defer cancel()
+	b := &binding{conn: conn, session: session, since: time.Now(), madeAfter: conn.session.ControllerTime().Add(-createdSlack)}
+	before := t.find(func(other *binding) bool { return other.conn.router == conn.router && !other.lost })
+	t.mu.Lock()
+	if before != nil { // the router hands its terminator over
+		b.madeAfter = before.madeAfter
+	}
+	b.sent = t.wanted
+	options := link.BindOptions{
+		Token: session.Token, Listener: t.listener, Instance: t.host.Instance,
+		Cost: b.sent.Cost, Precedence: edge.Precedence(b.sent.Precedence), Serve: t.serve, Changed: t.wake.send,
+	}
+	t.mu.Unlock()
+	var err error
+	if b.Binding, err = conn.Bind(ctx, options); err != nil {
+		return nil, err
+	}
+	t.hosting.log.Debug("bound", "service", t.service.Name, "router", conn.router, "took", time.Since(b.since))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.bindings = append(t.bindings, b)
+	return b, nil
+}
+
+// noteRefusal decides when to ask the router again, and with which service session. It returns the fault to show.
+func (t *terminator) noteRefusal(conn *routerConn, session *serviceSession, err error) error {
+	refused := t.refusals[conn.router]
+	if refused == nil {
+		refused = &bindRefusal{}
+		t.refusals[conn.router] = refused
+	}
+	refusal, isRefusal := errors.AsType[*link.Refusal](err)
+	refused.backoff.Limit = retry.Slow
+	switch {
+	case !isRefusal:
+		refusal, refused.backoff.Limit = &link.Refusal{}, neededRetry
+		refused.err = fault.New(fault.RouterUnreachable, "router %s: %w", conn.router, err)
+	case refusal.Cause == link.NoController:
+		refused.backoff.Limit = neededRetry
+		refused.err = fault.New(fault.ControllerUnreachable, "router %s cannot reach the controller: %w", conn.router, refusal)
+	case refusal.Cause == link.PostureFailed:
+		refused.err = fault.New(fault.PostureDenied, "a posture check forbids us to host service %s: %.400s", t.service.Name, refusal).WithCheck(postureAdvice)
+	default:
+		refused.err = fault.New(fault.NoHost, "a router will not let us host service %s: %w", t.service.Name, refusal)
+	}
+	pause := refused.backoff.Next()
+	switch refusal.Retry {
+	case edge.RetryTooBusy:
+		pause += tooBusyPause
+	case edge.RetryNotRetriable:
+		pause += notRetriablePause
+	}
+	refused.owner, refused.until = session.owner, time.Now().Add(pause)
+	if refusal.Retry == edge.RetryStartOver || refusal.Cause == link.InvalidSession || refusal.Cause == link.WrongRouter {
+		t.hosting.sessions.drop(session)
+		t.hosting.keeper.checkSoon()
+	}
+	return refused.err
+}
+
+// unbind closes and returns the bindings that are unwanted.
+func (t *terminator) unbind(unwanted func(*binding) bool) (removed []*binding) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.bindings = slices.DeleteFunc(t.bindings, func(b *binding) bool {
+		if !unwanted(b) {
+			return false
+		}
+		b.Close()
+		removed = append(removed, b)
+		return true
+	})
+	return removed
+}
+
+func (t *terminator) note(err error) {
+	t.mu.Lock()
+	before := t.problem
+	t.problem = status.Note(before, err)
+	now := t.problem
+	t.mu.Unlock()
+	// A router or a controller that is down has its own line in the log.
+	ofService := fault.Is(err, fault.NoHost) || fault.Is(err, fault.NoService) || fault.Is(err, fault.NoRouter) || fault.Is(err, fault.PostureDenied)
+	if ofService && (before == nil || before.Message != now.Message) {
+		t.hosting.log.Warn("cannot host", "service", t.service.Name, "error", err)
+	}
+}
