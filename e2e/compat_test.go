@@ -151,7 +151,7 @@ func TestTheOldProxyTakesInterceptedNamesAndAddresses(t *testing.T) {
 		expectReplies(t, pod, map[string]string{own + ":8001": "high", "127.0.0.1:8002": "low", own + ":8003": "high"})
 		expectTurnedAway(t, pod, own+":8002", "127.0.0.1:8003")
 		pod.Sidecar(t, "wait", "a.vendor.test", "b.vendor.test:80", "high").ExpectExit(t, 0)
-		pod.Sidecar(t, "wait", "--timeout=2s", "c.vendor.test").ExpectFailure(t, exitOverlay, "no_intercept")
+		pod.Sidecar(t, "wait", briefly, "c.vendor.test").ExpectFailure(t, exitOverlay, "no_intercept")
 	})
 }
 

@@ -188,7 +188,7 @@ func TestForwardsLeadToNamesAndServices(t *testing.T) {
 		expectDatagramsBack(t, pod.DialUDP(t, "127.0.0.1:8003"), 1, 2000)
 		expectTurnedAway(t, pod, own+":8001", "127.0.0.1:8002")
 		pod.Sidecar(t, "wait", "a.vendor.test:80", "bare", "echo.ziti:7").ExpectExit(t, 0)
-		pod.Sidecar(t, "wait", "--timeout=2s", "b.vendor.test:80").ExpectFailure(t, exitOverlay, "no_intercept", "--forward")
+		pod.Sidecar(t, "wait", briefly, "b.vendor.test:80").ExpectFailure(t, exitOverlay, "no_intercept", "--forward")
 		pod.Sidecar(t, "run", "--capture=none", "--health-addr=off", "--forward=8001=bare:80").ExpectFailure(t, exitPod, "port_in_use", "--forward")
 
 		c.DeleteService(t, "bare")
@@ -212,7 +212,7 @@ func TestWaitAndDoctorProveTheProxysPath(t *testing.T) {
 		pod.Sidecar(t, "doctor", "gateway.ziti:443").ExpectExit(t, 0, "reached its proxy")
 
 		check(t, pod.Do(func() error { return blockLocalPort(18080) }))
-		pod.Sidecar(t, "wait", "--timeout=2s", "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
+		pod.Sidecar(t, "wait", briefly, "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
 		pod.Sidecar(t, "doctor", "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
 	})
 }
