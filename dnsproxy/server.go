@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/miekg/dns"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sync/semaphore"
@@ -122,18 +121,6 @@ func (s *Server) Close() {
 	s.tcp.Close()
 }
 
-func (s *Server) serveUDP(ctx context.Context) {
-	buffer := make([]byte, dns.MaxMsgSize)
-	for {
-		n, session, err := dns.ReadFromSessionUDP(s.udp, buffer)
-		if err == nil {
-			s.handle(ctx, buffer[:n], udpClient{s.udp, session}, &s.tasks)
-		} else if !s.pauseAfter(ctx, err) {
-			return
-		}
-	}
-}
-
 // pauseAfter pauses after a socket's error, and reports whether the socket is still there to be tried again.
 func (s *Server) pauseAfter(ctx context.Context, err error) bool {
 	if errors.Is(err, net.ErrClosed) {
@@ -156,21 +143,4 @@ func (s *Server) warn(message string, attrs ...any) {
 
 func (s *Server) warnLimit(what string, limit int) {
 	s.warn("DNS limit reached", "of", what, "limit", limit, "reason", "limit_reached")
-}
-
-type udpClient struct {
-	conn    *net.UDPConn
-	session *dns.SessionUDP
-}
-
-func (c udpClient) room(query *dns.Msg) int {
-	const maxDatagram = 65507
-	if opt := query.IsEdns0(); opt != nil {
-		return min(max(int(opt.UDPSize()), dns.MinMsgSize), maxDatagram)
-	}
-	return dns.MinMsgSize
-}
-
-func (c udpClient) send(reply []byte) {
-	_, _ = dns.WriteToSessionUDP(c.conn, reply, c.session) // the client asks again, as after any loss
 }

@@ -196,3 +196,30 @@ func BenchmarkOwnAnswer(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "answers/s")
 }
+
+func TestABurstFromSeveralClientsIsAnsweredWhole(t *testing.T) {
+	for _, addr := range []string{"127.0.0.1:0", "[::1]:0"} {
+		s, err := Listen(Config{Addr: netip.MustParseAddrPort(addr), Lookup: lookup, Exchange: manyRecords})
+		if err != nil && addr[0] == '[' {
+			continue // the machine has no IPv6
+		}
+		check(t, err)
+		names := []string{"gateway.ziti.", "other.ziti.", "gone.example."}
+		var clients []*dns.Conn
+		for _, name := range names {
+			conn := connect(t, "udp", s.Addr())
+			for range batchSize + 1 { // they queue up, since the server does not run yet
+				check(t, conn.WriteMsg(question(name, dns.TypeA)))
+			}
+			clients = append(clients, conn)
+		}
+		run(t, s)
+		for i, conn := range clients {
+			for range batchSize + 1 {
+				if reply := read(t, conn); reply.Question[0].Name != names[i] {
+					t.Fatalf("the client that asked for %s got\n%s", names[i], reply)
+				}
+			}
+		}
+	}
+}

@@ -2,14 +2,10 @@ package underlay
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -73,12 +69,24 @@ func (d *Dialer) exchange(ctx context.Context, group *upstreams, message *dns.Ms
 	if err != nil {
 		return nil, Upstream{}, err
 	}
+	order := group.inOrder()
+	if len(order) == 1 {
+		reply, err := d.ask(ctx, group.overlay, order[0], query)
+		if err != nil {
+			return nil, Upstream{}, upstreamFault(order, fmt.Errorf("%s %w", order[0], brief{err}))
+		}
+		return reply, order[0], nil
+	}
+	return d.askInTurn(ctx, group, order, query)
+}
+
+// askInTurn gives each upstream a head start over the next, and returns the best reply.
+func (d *Dialer) askInTurn(ctx context.Context, group *upstreams, order []Upstream, query packed) (*dns.Msg, Upstream, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	order := group.inOrder()
 	reply, winner, failures := race[*dns.Msg]{attempts: len(order), stagger: failoverDelay, try: func(ctx context.Context, i int) (*dns.Msg, error) {
 		reply, err := d.ask(ctx, group.overlay, order[i], query)
-		if err == nil && len(order) > 1 && (reply.Rcode == dns.RcodeServerFailure || reply.Rcode == dns.RcodeRefused) {
+		if err == nil && (reply.Rcode == dns.RcodeServerFailure || reply.Rcode == dns.RcodeRefused) {
 			time.AfterFunc(betterReplyWait, cancel)
 			return nil, declined{reply}
 		}
@@ -134,98 +142,6 @@ func (d *Dialer) send(ctx context.Context, overlay Overlay, network string, serv
 		return reply, nil
 	}
 	return nil, errors.New("its reply does not answer the query")
-}
-
-// packed is a query that attempts share and never change. They can outlive the call, so it holds nothing of the caller's.
-type packed struct {
-	wire     []byte
-	id       uint16
-	question []dns.Question
-	udpSize  uint16
-}
-
-func pack(message *dns.Msg) (packed, error) {
-	wire, err := message.Pack()
-	if err != nil {
-		return packed{}, fault.New(fault.DNSUpstream, "the DNS query cannot be sent: %w", err)
-	}
-	// Some servers send more than was asked for, so there is always room for the usual EDNS size.
-	query := packed{wire: wire, id: message.Id, question: slices.Clone(message.Question), udpSize: dns.DefaultMsgSize}
-	if options := message.IsEdns0(); options != nil {
-		query.udpSize = max(query.udpSize, options.UDPSize())
-	}
-	return query, nil
-}
-
-// roundTrip uses a socket and an id of its own, so that a forged reply has to guess both.
-func (d *Dialer) roundTrip(ctx context.Context, network string, server netip.AddrPort, query packed) (*dns.Msg, error) {
-	socket, err := d.connect(ctx, network, server, netip.AddrPort{})
-	if err != nil {
-		return nil, err
-	}
-	defer socket.Close()
-	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
-
-	conn := &dns.Conn{Conn: socket, UDPSize: query.udpSize}
-	wire := query.withRandomID()
-	for resend := firstResend; ; resend *= 2 {
-		if network == "udp" {
-			_ = socket.SetReadDeadline(time.Now().Add(resend))
-		}
-		var reply *dns.Msg
-		_, err = conn.Write(wire)
-		if err == nil {
-			reply, err = query.await(conn, binary.BigEndian.Uint16(wire))
-		}
-		switch {
-		case err != nil && ctx.Err() != nil:
-			return nil, ctx.Err()
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return reply, err
-		}
-	}
-}
-
-// await reads until the reply to q arrives under id, and passes over anything else.
-func (q packed) await(conn *dns.Conn, id uint16) (*dns.Msg, error) {
-	for {
-		wire, err := conn.ReadMsgHeader(nil)
-		if errors.Is(err, dns.ErrShortRead) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		if reply := q.accept(wire, id); reply != nil {
-			return reply, nil
-		}
-	}
-}
-
-func (q packed) withRandomID() []byte {
-	wire := slices.Clone(q.wire)
-	_, _ = rand.Read(wire[:2])
-	return wire
-}
-
-// accept returns the message in wire if it is the reply to q under id, and else nil.
-func (q packed) accept(wire []byte, id uint16) *dns.Msg {
-	reply := new(dns.Msg)
-	err := reply.Unpack(wire)
-	readable := err == nil || reply.Truncated // a server may truncate in the middle of a record
-	if !readable || reply.Id != id || !q.answeredBy(reply) {
-		return nil
-	}
-	reply.Id, reply.Question = q.id, slices.Clone(q.question)
-	return reply
-}
-
-func (q packed) answeredBy(reply *dns.Msg) bool {
-	// A server that rejects a query need not repeat it.
-	rejected := len(reply.Question) == 0 && len(reply.Answer) == 0 && !conclusive(reply)
-	return reply.Response && (rejected || slices.EqualFunc(q.question, reply.Question, func(a, b dns.Question) bool {
-		return a.Qtype == b.Qtype && a.Qclass == b.Qclass && strings.EqualFold(a.Name, b.Name)
-	}))
 }
 
 // conclusive reports whether reply says something about the name, rather than about the server.

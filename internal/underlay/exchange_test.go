@@ -3,6 +3,7 @@ package underlay
 import (
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -175,5 +176,30 @@ func TestAFailedOverlayIsNotBypassed(t *testing.T) {
 	wantText(t, d)
 	if asked := server.queries(); len(asked) != 1 {
 		t.Errorf("asked directly: %v", asked)
+	}
+}
+
+// The server only sets the reply bit, so that the figure is mostly the forwarder's.
+func BenchmarkExchange(b *testing.B) {
+	server := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	defer server.Close()
+	go func() {
+		const responseBit = 0x80
+		message := make([]byte, dns.MinMsgSize)
+		for {
+			n, from, err := server.ReadFromUDPAddrPort(message)
+			if err != nil {
+				return
+			}
+			message[2] |= responseBit
+			_, _ = server.WriteToUDPAddrPort(message[:n], from)
+		}
+	}()
+	d := forwarder(Upstream{Addr: server.LocalAddr().(*net.UDPAddr).AddrPort()})
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := askText(b.Context(), d); err != nil {
+			b.Fatal(err)
+		}
 	}
 }

@@ -106,6 +106,8 @@ type upstreams struct {
 	overlay Overlay
 	// withOverlay is the same servers with an overlay, once UseOverlay has been called.
 	withOverlay atomic.Pointer[upstreams]
+	// sockets is used only in Dialer.pod, and serves every group.
+	sockets socketPool
 }
 
 type standIn struct {
