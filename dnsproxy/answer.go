@@ -2,7 +2,6 @@ package dnsproxy
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/miekg/dns"
@@ -33,6 +32,11 @@ type request struct {
 	owner    string
 }
 
+// newRequest takes a query that has one question.
+func newRequest(query *dns.Msg, from client) *request {
+	return &request{query: query, from: from, question: questionOf(query.Question[0]), owner: query.Question[0].Name}
+}
+
 // follow adds a CNAME record to the answer, which goes on with its target.
 func (r *request) follow(alias *dns.CNAME) {
 	r.aliases, r.owner = append(r.aliases, alias), alias.Target
@@ -47,15 +51,31 @@ func (r *request) followAlias(decision Decision) {
 }
 
 // handle answers message at once if it can, and else on a goroutine of tasks. It does not keep message.
-func (s *Server) handle(ctx context.Context, message []byte, from client, tasks *sync.WaitGroup) {
+func (s *Server) handle(ctx context.Context, message []byte, from client, tasks starter) {
+	plain, isPlain := parsePlain(message)
+	var decision Decision
+	if isPlain {
+		decision = s.config.Decide(plain.question)
+		if reply := plain.ownReply(decision); reply != nil {
+			s.config.Observe(SourceOwn, dns.RcodeSuccess)
+			from.send(reply)
+			return
+		}
+	}
 	query, rcode := parse(message)
-	r := &request{query: query, from: from}
 	if rcode != dns.RcodeSuccess {
-		s.conclude(r, SourceInvalid, rcode)
+		s.conclude(&request{query: query, from: from}, SourceInvalid, rcode)
 		return
 	}
-	r.question, r.owner = questionOf(query.Question[0]), query.Question[0].Name
-	decision := s.config.Decide(r.question)
+	r := newRequest(query, from)
+	if !isPlain {
+		decision = s.config.Decide(r.question)
+	}
+	s.await(ctx, r, decision, tasks)
+}
+
+// await dispatches a decision once it is final. It does not block.
+func (s *Server) await(ctx context.Context, r *request, decision Decision, tasks starter) {
 	switch {
 	case decision.Wait == nil:
 	case s.waiting.TryAcquire(1):
@@ -72,7 +92,7 @@ func (s *Server) handle(ctx context.Context, message []byte, from client, tasks 
 }
 
 // dispatch acts on a decision that has no Wait. It does not block.
-func (s *Server) dispatch(ctx context.Context, r *request, decision Decision, tasks *sync.WaitGroup) {
+func (s *Server) dispatch(ctx context.Context, r *request, decision Decision, tasks starter) {
 	switch {
 	case decision.Verdict != Pending && (decision.Verdict != Forward || s.config.Exchange == nil):
 		s.answer(r, decision)

@@ -20,8 +20,9 @@ const (
 
 // serveUDP reads the queries that have queued up, and sends the replies that are ready at once together.
 func (s *Server) serveUDP(ctx context.Context) {
+	tasks := &workers{running: &s.tasks, next: make(chan func()), stop: ctx.Done()}
 	if s.config.Addr.Addr().IsUnspecified() {
-		s.serveWildcardUDP(ctx)
+		s.serveWildcardUDP(ctx, tasks)
 		return
 	}
 	out := &outbox{conn: s.udp, batches: ipv4.NewPacketConn(s.udp)} // its batches serve IPv6 as well
@@ -41,7 +42,7 @@ func (s *Server) serveUDP(ctx context.Context) {
 			out.collect()
 		}
 		for _, query := range queries[:n] {
-			s.handle(ctx, query.Buffers[0][:query.N], udpClient{out, query.Addr}, &s.tasks)
+			s.handle(ctx, query.Buffers[0][:query.N], udpClient{out, query.Addr}, tasks)
 		}
 		out.flush()
 	}
@@ -105,12 +106,12 @@ func datagramRoom(query *dns.Msg) int {
 }
 
 // serveWildcardUDP serves a socket that is bound to every address, where a reply must come from the one that was asked.
-func (s *Server) serveWildcardUDP(ctx context.Context) {
+func (s *Server) serveWildcardUDP(ctx context.Context, tasks starter) {
 	buffer := make([]byte, maxUDPQuery)
 	for {
 		n, session, err := dns.ReadFromSessionUDP(s.udp, buffer)
 		if err == nil {
-			s.handle(ctx, buffer[:n], sessionClient{s.udp, session}, &s.tasks)
+			s.handle(ctx, buffer[:n], sessionClient{s.udp, session}, tasks)
 		} else if !s.pauseAfter(ctx, err) {
 			return
 		}

@@ -22,6 +22,8 @@ type dnsSocket struct {
 	*net.UDPConn
 	ipv4   bool
 	buffer []byte
+	// portReleased is set once the kernel has been seen to take this socket's port away.
+	portReleased bool
 }
 
 // socketPool holds the sockets that have no port and no peer. The zero value is ready.
@@ -34,7 +36,7 @@ type socketPool struct {
 // openDNSSocket returns a socket that is connected to server from a new random port.
 func (d *Dialer) openDNSSocket(ctx context.Context, server netip.AddrPort) (*dnsSocket, error) {
 	if socket := d.pod.sockets.take(server.Addr().Is4()); socket != nil {
-		if reconnect(socket.UDPConn, server) {
+		if socket.reconnect(server) {
 			return socket, nil
 		}
 		_ = socket.Close()
@@ -60,7 +62,7 @@ func (p *socketPool) take(ipv4 bool) *dnsSocket {
 
 // release keeps the socket for another query, or closes it.
 func (p *socketPool) release(socket *dnsSocket) {
-	if !disconnect(socket.UDPConn) || !p.keep(socket) {
+	if !socket.disconnect() || !p.keep(socket) {
 		_ = socket.Close()
 	}
 }

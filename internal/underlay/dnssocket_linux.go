@@ -2,7 +2,6 @@ package underlay
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"unsafe"
 
@@ -11,12 +10,13 @@ import (
 
 // disconnect takes a UDP socket's peer and port away. It reports whether the socket is then as good as new: the port
 // is gone, and nothing that was sent to it waits to be read.
-func disconnect(conn *net.UDPConn) bool {
-	return onDescriptor(conn, func(fd int) bool {
+func (s *dnsSocket) disconnect() bool {
+	return s.onDescriptor(func(fd int) bool {
 		// x/sys has no Sockaddr for AF_UNSPEC.
 		none := unix.RawSockaddr{Family: unix.AF_UNSPEC}
 		_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&none)), unsafe.Sizeof(none))
-		if errno != 0 || localPort(fd) != 0 {
+		s.portReleased = errno == 0 && (s.portReleased || localPort(fd) == 0)
+		if !s.portReleased {
 			return false
 		}
 		_, err := unix.Read(fd, make([]byte, 1))
@@ -36,7 +36,7 @@ func localPort(fd int) int {
 }
 
 // reconnect gives a disconnected socket a peer, and with that a new port. It reports whether it did.
-func reconnect(conn *net.UDPConn, to netip.AddrPort) bool {
+func (s *dnsSocket) reconnect(to netip.AddrPort) bool {
 	var peer unix.Sockaddr
 	switch addr := to.Addr(); {
 	case addr.Is4():
@@ -46,11 +46,11 @@ func reconnect(conn *net.UDPConn, to netip.AddrPort) bool {
 	default:
 		return false
 	}
-	return onDescriptor(conn, func(fd int) bool { return unix.Connect(fd, peer) == nil })
+	return s.onDescriptor(func(fd int) bool { return unix.Connect(fd, peer) == nil })
 }
 
-func onDescriptor(conn *net.UDPConn, try func(fd int) bool) (ok bool) {
-	raw, err := conn.SyscallConn()
+func (s *dnsSocket) onDescriptor(try func(fd int) bool) (ok bool) {
+	raw, err := s.SyscallConn()
 	if err != nil {
 		return false
 	}
