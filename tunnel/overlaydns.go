@@ -60,16 +60,16 @@ func (t *Tunnel) decideRecords(v *view, name string, qtype uint16) dnsproxy.Deci
 	}}
 }
 
-// ExchangeDNS sends a packed query over the overlay if an application's query to server, over "udp" or "tcp", would
-// be captured. Otherwise it does nothing, and intercepted is false. The reply has the query's id.
+// ExchangeDNS sends a packed query over the overlay, on "udp" or "tcp", if CarriesDNS holds for server. Otherwise it
+// does nothing, and intercepted is false. The reply has the query's id.
 func (t *Tunnel) ExchangeDNS(ctx context.Context, network string, server netip.AddrPort, query []byte) (reply []byte, intercepted bool, err error) {
-	wanted, exchange := service.Flow{Protocol: service.UDP, Dst: server}, exchangeDatagram
-	if network == "tcp" {
-		wanted.Protocol, exchange = service.TCP, exchangeOnStream
-	}
-	svc := t.serviceOfServer(&wanted)
+	svc, wanted := t.serviceOfServer(network, server)
 	if svc == nil {
 		return nil, false, nil
+	}
+	exchange := exchangeDatagram
+	if wanted.Protocol == service.TCP {
+		exchange = exchangeOnStream
 	}
 	err = t.onCircuit(ctx, &t.names.upstreamCircuits, svc, svc.Dial(wanted), func(circuit relay.Circuit) (err error) {
 		reply, err = exchange(circuit, query)
@@ -81,20 +81,32 @@ func (t *Tunnel) ExchangeDNS(ctx context.Context, network string, server netip.A
 	return reply, true, nil
 }
 
-// serviceOfServer completes a flow to a DNS server as capture would deliver it, and returns its service, or nil.
-func (t *Tunnel) serviceOfServer(wanted *service.Flow) *service.Service {
-	if !t.config.Mode.InstallsRules() {
-		return nil
+// CarriesDNS reports whether the upstream at server is reached over the overlay, on "udp" or "tcp". That takes a
+// service which intercepts this very address. A CIDR does not count, since a wide one covers the cluster's DNS too.
+func (t *Tunnel) CarriesDNS(network string, server netip.AddrPort) bool {
+	svc, _ := t.serviceOfServer(network, server)
+	return svc != nil
+}
+
+// serviceOfServer returns the service that carries queries to server, or nil, and their flow as capture would deliver it.
+func (t *Tunnel) serviceOfServer(network string, server netip.AddrPort) (*service.Service, service.Flow) {
+	wanted, addr := service.Flow{Protocol: service.UDP, Dst: server}, server.Addr()
+	if network == "tcp" {
+		wanted.Protocol = service.TCP
 	}
-	if addr := wanted.Dst.Addr(); t.config.Pool.Contains(addr) {
+	if t.config.Pool.Contains(addr) {
 		wanted.Name, _ = t.config.Book.Name(addr)
 	}
 	table := t.view.Load().table
-	if len(table.Serving(*wanted)) == 0 {
-		return nil
+	if !t.config.Mode.InstallsRules() || wanted.Name == "" && !table.ListsAddr(addr) {
+		return nil, wanted
 	}
-	wanted.Src = netip.AddrPortFrom(sourceFor(wanted.Dst).Addr(), 0) // a port would set each query's dial apart
-	return table.Match(*wanted)
+	wanted.Src = netip.AddrPortFrom(sourceFor(server).Addr(), 0) // a port would set each query's dial apart
+	svc := table.Match(wanted)
+	if svc == nil || wanted.Name == "" && !slices.Contains(svc.Intercept.Prefixes, netip.PrefixFrom(addr, addr.BitLen())) {
+		return nil, wanted // the service that lists the address has other ports
+	}
+	return svc, wanted
 }
 
 // exchangeDatagram passes over replies with another id, such as the second reply to a query that was sent twice.

@@ -86,6 +86,23 @@ func TestQueriesToAnInterceptedServerShareACircuitUntilItIsIdle(t *testing.T) {
 	})
 }
 
+func TestACIDRLeavesTheUpstreamDirect(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := start(t, Config{})
+		server, wide := netip.MustParseAddrPort(serverAddress+":53"), intercepting("wide", "udp", "0.0.0.0/0", 53)
+		for port, want := range map[int]bool{53: true, 123: false} {
+			w.list(wide)
+			if w.CarriesDNS("udp", server) {
+				t.Error("a CIDR took the upstream")
+			}
+			w.list(wide, intercepting("single", "udp", serverAddress, port))
+			if got := w.CarriesDNS("udp", server); got != want {
+				t.Errorf("with its address intercepted on port %d: %v", port, got)
+			}
+		}
+	})
+}
+
 func TestAStreamThatTheServerClosedIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := start(t, Config{})

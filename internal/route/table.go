@@ -152,6 +152,11 @@ func (t *Table) UsesDomain(domain string) bool { return t.domains[domain] }
 // Names returns the exact names, sorted.
 func (t *Table) Names() []string { return slices.Sorted(maps.Keys(t.names)) }
 
+// ListsAddr reports whether some service intercepts addr by itself, and not only as part of a CIDR.
+func (t *Table) ListsAddr(addr netip.Addr) bool {
+	return t.prefixes[netip.PrefixFrom(addr, addr.BitLen())] != nil
+}
+
 // Prefixes returns the literal addresses, in no order.
 func (t *Table) Prefixes() []netip.Prefix { return slices.Collect(maps.Keys(t.prefixes)) }
 
