@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -79,5 +80,16 @@ func TestEnrollKeepsTheTokenFromSettingsThatWouldStopRun(t *testing.T) {
 		pod.Sidecar(t, "enroll").ExpectExit(t, exitIdentity, stored)
 		check(t, os.Rename(stored, pod.IdentityFile()))
 		pod.Up(t)
+	})
+}
+
+func TestDoctorAsksAnUpstreamThatIsAServiceOverTheOverlay(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		const upstream = "10.9.0.53"
+		c.PutServices(t, harness.HostedByRouter("dns", harness.Intercept("udp", upstream, 53),
+			harness.Host("udp", netip.MustParseAddrPort(c.Address(cluster.WorkloadDNS())))))
+		pod := c.NewPod(t, harness.PodOptions{Direct: true, Env: map[string]string{"WORKLOAD_DNS_UPSTREAM": upstream}})
+		pod.Enroll(t)
+		pod.Sidecar(t, "doctor").ExpectExit(t, 0, upstream+":53 answers over the overlay")
 	})
 }

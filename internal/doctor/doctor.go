@@ -57,12 +57,12 @@ type Config struct {
 func Run(ctx context.Context, config Config) Report {
 	config.running = config.askSidecar(ctx)
 	checks := slices.Concat(together(
-		config.credentials,
+		func() []Result { return config.credentials(ctx) },
 		func() []Result { return config.pod(ctx) },
 		func() []Result { return config.upstreams(ctx) },
 		func() []Result { return config.overlay(ctx) },
 	)...)
-	report := Report{Checks: checks}
+	report := Report{Checks: preferOverlay(checks)}
 	report.OK = report.FirstFailure() == nil
 	return report
 }

@@ -84,6 +84,9 @@ func (c Config) enrolled(ctx context.Context) []Result {
 	if !routed && len(c.Targets) > 0 {
 		return append(results, c.skipped("", "no router to dial through"))
 	}
+	if routed {
+		results = append(results, c.upstreamsOverOverlay(ctx)...)
+	}
 	var probes []func() Result
 	for _, target := range c.Targets {
 		probes = append(probes, func() Result {

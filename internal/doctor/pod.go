@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
@@ -15,7 +16,7 @@ import (
 // expiresSoon is when a certificate that has not been renewed deserves a warning.
 const expiresSoon = 7 * 24 * time.Hour
 
-func (c Config) credentials() (results []Result) {
+func (c Config) credentials(ctx context.Context) (results []Result) {
 	switch {
 	case c.CredentialsErr != nil:
 		return []Result{failed(Fail, "identity", c.CredentialsErr)}
@@ -23,17 +24,28 @@ func (c Config) credentials() (results []Result) {
 		return []Result{result(OK, "identity", "none yet; %s is well-formed and has not expired", c.Enrollment.Token)}
 	}
 	for _, n := range c.Networks {
-		id := n.Identity.ID()
-		switch left := time.Until(n.Identity.Certificate.Leaf.NotAfter); {
-		case left <= 0: // a controller may allow that, so the login decides
-			results = append(results, result(Warn, "identity", "%s, certificate expired %s ago", id, status.Age(-left)))
-		case left < expiresSoon:
-			results = append(results, result(Warn, "identity", "%s, certificate valid for only %s", id, status.Age(left)))
-		default:
-			results = append(results, result(OK, "identity", "%s, certificate valid for %s", id, status.Age(left)))
-		}
+		results = append(results, credential(ctx, n.Identity))
 	}
 	return results
+}
+
+func credential(ctx context.Context, id *identity.Identity) Result {
+	const check = "identity"
+	if id.LoginToken != nil {
+		token, err := id.LoginToken.Token(ctx)
+		if err == nil {
+			err = token.CheckExpiry(time.Now())
+		}
+		return judged(check, err, "logs in with %s", token)
+	}
+	left := time.Until(id.Certificate.Leaf.NotAfter)
+	switch {
+	case left <= 0: // a controller may allow that, so the login decides
+		return result(Warn, check, "%s, certificate expired %s ago", id.ID(), status.Age(-left))
+	case left < expiresSoon && !id.IssuedElsewhere: // those of cert-manager and SPIFFE are meant to be short-lived
+		return result(Warn, check, "%s, certificate valid for only %s", id.ID(), status.Age(left))
+	}
+	return result(OK, check, "%s, certificate valid for %s", id.ID(), status.Age(left))
 }
 
 // pod checks what the sidecar needs of its container and network namespace.

@@ -1,10 +1,16 @@
 package doctor
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/logintoken"
 )
 
 func TestResolver(t *testing.T) {
@@ -26,6 +32,19 @@ func TestResolver(t *testing.T) {
 		}
 		if got := Resolver(path, netip.MustParseAddrPort(c.ours)); got.Outcome != c.want || (got.Fault != nil) != (c.want == Fail) {
 			t.Errorf("%q with %s: %+v", c.conf, c.ours, got)
+		}
+	}
+}
+
+func TestCredentialsThatAreNotEnrolled(t *testing.T) {
+	shortLived := tls.Certificate{Leaf: &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}}
+	for want, id := range map[Outcome]*identity.Identity{
+		Warn: {Certificate: shortLived},
+		OK:   {Certificate: shortLived, IssuedElsewhere: true},
+		Fail: {LoginToken: logintoken.File(filepath.Join(t.TempDir(), "absent"))},
+	} {
+		if got := credential(t.Context(), id); got.Outcome != want {
+			t.Errorf("got %+v, want %s", got, want)
 		}
 	}
 }

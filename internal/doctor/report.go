@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"io"
+	"net/netip"
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
@@ -25,6 +26,9 @@ type Result struct {
 	Check   string       `json:"check"`
 	Detail  string       `json:"detail"`
 	Fault   *fault.Error `json:"fault,omitempty"`
+
+	// upstream is the DNS server that was probed, if the check is of one.
+	upstream netip.AddrPort
 }
 
 // Report is all of them. Its JSON is `doctor --json`.

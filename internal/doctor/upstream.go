@@ -2,16 +2,19 @@ package doctor
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 
 const upstreamTimeout = 2 * time.Second
 
-// upstreams probes each DNS server. A silent one is a failure only if no other does its job; cluster DNS has none
-// once there is an identity, since the egress policy may close it then.
+// upstreams probes each DNS server. A silent one is a failure only if no other can stand in for it. Cluster DNS is
+// not needed once there is an identity, and the egress policy may close it then.
 func (c Config) upstreams(ctx context.Context) []Result {
 	ctx, cancel := context.WithTimeout(ctx, upstreamTimeout)
 	defer cancel()
@@ -32,7 +35,11 @@ func (c Config) upstreams(ctx context.Context) []Result {
 func (c Config) probeAll(ctx context.Context, upstreams []underlay.Upstream, needed bool) []Result {
 	var probes []func() Result
 	for _, upstream := range upstreams {
-		probes = append(probes, func() Result { return c.probe(ctx, upstream) })
+		probes = append(probes, func() Result {
+			probed := c.probe(ctx, upstream)
+			probed.upstream = upstream.Addr
+			return probed
+		})
 	}
 	results := together(probes...)
 	if !needed || slices.ContainsFunc(results, func(r Result) bool { return r.Outcome != Fail }) {
@@ -58,4 +65,38 @@ func (c Config) probe(ctx context.Context, upstream underlay.Upstream) Result {
 		return result(Warn, check, "%s answers on udp but not on tcp, so large answers will fail (%s)", upstream.Addr, upstream.Setting)
 	}
 	return judged(check, errs[0], "%s answers on udp and tcp (%s)", upstream.Addr, upstream.Setting)
+}
+
+// upstreamsOverOverlay probes the pod's upstreams that a service intercepts, the way the sidecar would ask them.
+func (c Config) upstreamsOverOverlay(ctx context.Context) (results []Result) {
+	query, _ := new(dns.Msg).SetQuestion(".", dns.TypeNS).Pack() // a fixed question always packs
+	for _, upstream := range c.Dialer.Upstreams() {
+		network := "udp"
+		if upstream.TCP {
+			network = "tcp"
+		}
+		asking, cancel := context.WithTimeout(ctx, upstreamTimeout)
+		_, intercepted, err := c.Tunnel.ExchangeDNS(asking, network, upstream.Addr, query)
+		cancel()
+		switch {
+		case err != nil:
+			results = append(results, result(Warn, "upstream", "%s does not answer over the overlay: %v", upstream.Addr, err))
+		case intercepted:
+			answered := result(OK, "upstream", "%s answers over the overlay (%s)", upstream.Addr, upstream.Setting)
+			answered.upstream = upstream.Addr
+			results = append(results, answered)
+		}
+	}
+	return results
+}
+
+// preferOverlay drops the failed direct probe of an upstream that answers over the overlay.
+func preferOverlay(checks []Result) []Result {
+	answers := map[netip.AddrPort]bool{}
+	for _, check := range checks {
+		if check.Outcome == OK && check.upstream.IsValid() {
+			answers[check.upstream] = true
+		}
+	}
+	return slices.DeleteFunc(checks, func(check Result) bool { return check.Outcome != OK && answers[check.upstream] })
 }

@@ -73,7 +73,7 @@ func (all *families) addNetworks(networks []status.Network) {
 		if i == 0 || n.Controller.Refreshed.Before(refreshed) {
 			refreshed = n.Controller.Refreshed
 		}
-		if i == 0 || n.CertExpiry.Before(expiry) {
+		if expiry.IsZero() || !n.CertExpiry.IsZero() && n.CertExpiry.Before(expiry) {
 			expiry = n.CertExpiry
 		}
 		for _, router := range n.Routers {

@@ -64,9 +64,10 @@ type Path struct {
 // Network is one identity and its path to the overlay.
 type Network struct {
 	// Name is the controller's name for the identity, once it has logged in.
-	Name       string    `json:"name"`
-	ID         string    `json:"id"`
-	CertExpiry time.Time `json:"certExpiry"`
+	Name string `json:"name"`
+	ID   string `json:"id"`
+	// CertExpiry is zero for an identity that logs in with a token.
+	CertExpiry time.Time `json:"certExpiry,omitzero"`
 
 	Controller Controller `json:"controller"`
 	Routers    []Router   `json:"routers"`

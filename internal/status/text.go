@@ -68,7 +68,10 @@ func (n Network) rows(row func(...string), now time.Time) {
 	if n.Name != "" {
 		who = fmt.Sprintf("%s (%s)", n.Name, n.ID)
 	}
-	row("identity", who+", certificate until "+n.CertExpiry.UTC().Format(time.DateOnly))
+	if !n.CertExpiry.IsZero() {
+		who += ", certificate until " + n.CertExpiry.UTC().Format(time.DateOnly)
+	}
+	row("identity", who)
 	c := n.Controller
 	text := c.Address + via(c.Via) + ", " + cmp.Or(c.Login, "not logged in")
 	if !c.Refreshed.IsZero() {
