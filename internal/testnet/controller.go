@@ -181,7 +181,7 @@ func (c *controller) authenticate(r *http.Request) reply {
 	if id == nil {
 		return refusal
 	}
-	l := c.network.newLogin(id, body.ConfigTypes)
+	l := c.network.newLogin(id, r.TLS.PeerCertificates, body.ConfigTypes)
 	l.legacyToken, l.legacyExpiry = uuid.NewString(), time.Now().Add(c.network.config.AccessTokenLife)
 	return c.currentSession(caller{r, l, l.legacyExpiry})
 }

@@ -40,13 +40,25 @@ func (n *Network) AddJWTSigner(issuer, audience, kid string, cert *x509.Certific
 	return signer.id, nil
 }
 
-// AddExternalIdentity creates an identity whose authentication policy allows only tokens of one signer.
+// AddExternalIdentity creates an identity whose authentication policy allows only tokens of one signer, if it has one.
 func (n *Network) AddExternalIdentity(spec Identity, signerID, externalID string) (string, error) {
 	id := &identity{Identity: spec, id: newID(), externalID: externalID, signerID: signerID}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.identities[id.id] = id
 	return id.id, nil
+}
+
+// MapCommonNames lets any certificate of a third-party CA log in as the identity whose external id is its common name.
+func (n *Network) MapCommonNames(caID string) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ca := n.authority(caID)
+	if ca == nil {
+		return fmt.Errorf("no CA %s", caID)
+	}
+	ca.mapsNames = true
+	return nil
 }
 
 // RootPEM is the CA that verifies controllers and routers.

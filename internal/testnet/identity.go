@@ -64,6 +64,8 @@ type authority struct {
 	id    string
 	pair  *pki.Pair
 	roles []string
+	// mapsNames takes the common name of its certificates for an external id.
+	mapsNames bool
 }
 
 type enrollmentClaims struct {
@@ -161,6 +163,11 @@ func (n *Network) owner(chain []*x509.Certificate) *identity {
 	for _, id := range n.identities {
 		if len(chain) > 0 && id.cert != nil && id.cert.Equal(chain[0]) {
 			return id
+		}
+	}
+	for _, ca := range n.authorities {
+		if ca.mapsNames && ca.pair.Issued(chain) {
+			return n.withExternalID(chain[0].Subject.CommonName)
 		}
 	}
 	return nil

@@ -73,10 +73,10 @@ func (n *Network) EndLogins(identityID string) {
 }
 
 // newLogin needs mu.
-func (n *Network) newLogin(id *identity, configTypes []string) *login {
+func (n *Network) newLogin(id *identity, shown []*x509.Certificate, configTypes []string) *login {
 	l := &login{id: uuid.NewString(), identity: id, configTypes: configTypes, created: time.Now()}
-	if id.cert != nil {
-		l.fingerprints = []string{fingerprint(id.cert)}
+	if len(shown) > 0 {
+		l.fingerprints = []string{fingerprint(shown[0])}
 	}
 	n.logins[l.id] = l
 	return l

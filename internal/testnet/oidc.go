@@ -111,7 +111,7 @@ func (c *controller) logIn(r *http.Request) reply {
 		maps.Copy(answer.header, refusal.header)
 		return answer
 	}
-	g.login, g.code = c.network.newLogin(id, body.ConfigTypes), grantID+"."+rand.Text()
+	g.login, g.code = c.network.newLogin(id, r.TLS.PeerCertificates, body.ConfigTypes), grantID+"."+rand.Text()
 	return redirect(c.url("/oidc/authorize/callback?id=" + grantID))
 }
 

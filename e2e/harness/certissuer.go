@@ -1,0 +1,83 @@
+//go:build linux
+
+package harness
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/openziti/edge-api/rest_model"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/pki"
+)
+
+// certificateLogins is the part of an overlay that lets a third-party CA's certificates log in with no enrollment.
+type certificateLogins interface {
+	externalLogins
+	// MapCommonNames has the common name of the CA's certificates taken for an identity's external id.
+	MapCommonNames(caID string) error
+}
+
+func (r *realNetwork) MapCommonNames(caID string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.call(http.MethodPatch, "cas/"+caID, rest_model.CaPatch{ExternalIDClaim: &rest_model.ExternalIDClaimPatch{
+		Location: new("COMMON_NAME"), Matcher: new("ALL"), MatcherCriteria: new(""), Parser: new("NONE"), ParserCriteria: new(""), Index: new(int64(0)),
+	}}, nil)
+}
+
+// CertificateIssuer issues certificates for one identity, as cert-manager does.
+type CertificateIssuer struct {
+	ca           *pki.Pair
+	name, rootCA string
+}
+
+// NewCertificatePod adds a pod that logs in with the files of a Secret, as an identity with the given roles.
+func (c *Cluster) NewCertificatePod(t testing.TB, roles ...string) (*Pod, *CertificateIssuer) {
+	t.Helper()
+	overlay := feature[certificateLogins](t, c, "logins by certificate")
+	ca, added := c.AddCA(t)
+	must(t, overlay.MapCommonNames(added.ID))
+	issuer := &CertificateIssuer{ca: ca, name: "workload-" + rand.Text()[:6], rootCA: overlay.RootPEM()}
+	_, err := overlay.AddExternalIdentity(testnet.Identity{Name: issuer.name, Roles: roles}, "", issuer.name)
+	must(t, err)
+
+	p := c.newBarePod(t, PodOptions{})
+	must(t, p.SetEnrolling(false))
+	p.Env["ZITI_SIDECAR_CONTROLLER"] = fmt.Sprintf("%s:%d", cluster.Controller(0).Host(), cluster.AdvertisedPort)
+	p.ProjectSecret(t, issuer.Issue(t))
+	for variable, name := range map[string]string{"ZITI_SIDECAR_CA": "ca.crt", "ZITI_SIDECAR_CERT": "tls.crt", "ZITI_SIDECAR_KEY": "tls.key"} {
+		p.Env[variable] = filepath.Join(p.Volume, name)
+		must(t, os.Symlink("..data/"+name, p.Env[variable]))
+	}
+	return p, issuer
+}
+
+// Issue returns the files of a Secret with a new key and certificate, by name.
+func (i *CertificateIssuer) Issue(t testing.TB) map[string]string {
+	t.Helper()
+	pair, err := i.ca.NewLeaf(i.name)
+	must(t, err)
+	key, err := pair.KeyPEM()
+	must(t, err)
+	return map[string]string{"ca.crt": i.rootCA, "tls.crt": pki.PEM(pair.Chain[0]), "tls.key": key}
+}
+
+// ProjectSecret gives the pod's volume new files by swapping its ..data link, as the kubelet does.
+func (p *Pod) ProjectSecret(t testing.TB, files map[string]string) {
+	t.Helper()
+	dir, err := os.MkdirTemp(p.Volume, "..")
+	must(t, err)
+	for name, content := range files {
+		p.WriteFile(t, filepath.Join(filepath.Base(dir), name), content)
+	}
+	link := filepath.Join(p.Volume, "..data")
+	must(t, os.Symlink(filepath.Base(dir), link+"_tmp"))
+	must(t, os.Rename(link+"_tmp", link))
+}

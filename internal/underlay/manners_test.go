@@ -1,0 +1,55 @@
+package underlay
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
+)
+
+func TestASilentHopIsDialledAgainOnlyWhileSomeoneWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var attempts atomic.Int32
+		d := dialer(Config{DialHop: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			attempts.Add(1)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}})
+		hop := Hop{Kind: Router, Host: "router.test", Port: 1, Demand: new(retry.Demand)}
+		if _, err := d.DialTLS(t.Context(), hop, nil); err == nil || attempts.Swap(0) != 1 {
+			t.Errorf("with nobody waiting: %v", err)
+		}
+		time.AfterFunc(3*time.Second, hop.Demand.Note)
+		time.AfterFunc(3*time.Second+time.Millisecond, func() {
+			if got := attempts.Load(); got != 2 {
+				t.Errorf("%d attempts just after the demand", got)
+			}
+		})
+		_, _ = d.DialTLS(t.Context(), hop, nil)
+	})
+}
+
+func TestAHopsAnswerIsReusedWithinItsTTLUntilSomeoneWaits(t *testing.T) {
+	server := serveDNS(t, zone("ziti.example.test. 30 A 192.0.2.1"), nil)
+	d, name, demand := dialer(Config{Workload: server.list()}), lookup{host: "ziti.example.test."}, new(retry.Demand)
+	for i, step := range []struct {
+		age     time.Duration
+		waiting bool
+		queries int
+	}{{0, false, 1}, {10 * time.Second, false, 1}, {31 * time.Second, false, 2}, {-time.Minute, true, 2}, {time.Second, true, 3}} {
+		if last, found := d.answers.last[name]; found {
+			last.at = time.Now().Add(-step.age)
+			d.answers.last[name] = last
+		}
+		if step.waiting {
+			demand.Note()
+		}
+		if _, err := d.resolveHop(t.Context(), name, demand); err != nil || len(server.queries()) != step.queries {
+			t.Fatalf("step %d: %d queries, %v", i, len(server.queries()), err)
+		}
+	}
+}
