@@ -46,7 +46,7 @@ type Account struct {
 	mu           sync.Mutex // guards the rest
 	closed       bool
 	held         [pools]int64
-	socket       Socket
+	sockets      []Socket
 	inSocket     int64
 	quietReviews int // since data last moved
 }
@@ -91,11 +91,11 @@ func (a *Account) Fits(bytes int) bool { return a.budget.Used()+int64(bytes) <= 
 // Crowded reports whether there are so many flows that their sockets must be kept small.
 func (a *Account) Crowded() bool { return a.budget.flows.Load()*crowdedBelow > a.budget.limit }
 
-// Watch adds the flow's local side to the account.
+// Watch adds a socket of the flow to the account.
 func (a *Account) Watch(socket Socket) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.socket = socket
+	a.sockets = append(a.sockets, socket)
 }
 
 // Moved records that data has moved through the flow's socket, so that the flow is not stalled and the socket needs
@@ -112,18 +112,18 @@ func (a *Account) Close() { a.close() }
 
 // Shed resets the flow for lack of memory, and counts that.
 func (a *Account) Shed() {
-	socket, wasOpen := a.close()
+	sockets, wasOpen := a.close()
 	if !wasOpen {
 		return
 	}
 	a.budget.shed()
-	if socket != nil {
+	for _, socket := range sockets {
 		socket.Shed()
 	}
 	a.reset()
 }
 
-func (a *Account) close() (socket Socket, wasOpen bool) {
+func (a *Account) close() (sockets []Socket, wasOpen bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.closed {
@@ -139,7 +139,7 @@ func (a *Account) close() (socket Socket, wasOpen bool) {
 	delete(b.accounts, a)
 	b.mu.Unlock()
 	a.closed, a.inSocket = true, 0
-	return a.socket, true
+	return a.sockets, true
 }
 
 // measure returns what the flow's socket holds, and whether a later review should look at it again.
@@ -150,12 +150,15 @@ func (a *Account) measure() (inSocket int64, again bool) {
 	if a.moved.Swap(false) {
 		a.quietReviews = 0
 	}
-	if a.closed || a.socket == nil {
+	if a.closed || len(a.sockets) == 0 {
 		return 0, false
 	}
 	settling := a.quietReviews < settleReviews
 	if settling || a.inSocket > 0 && a.quietReviews%stalledReviews == 0 {
-		bytes := int64(a.socket.Buffered())
+		var bytes int64
+		for _, socket := range a.sockets {
+			bytes += int64(socket.Buffered())
+		}
 		a.budget.used.Add(bytes - a.inSocket)
 		a.inSocket = bytes
 	}

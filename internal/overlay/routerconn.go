@@ -57,6 +57,7 @@ func (s *slot) open(ctx context.Context, hop underlay.Hop, plan slotPlan) (*rout
 		dialCtx, cancel = context.WithTimeout(ctx, control.FirstDial)
 		defer cancel()
 	}
+	hop.UnderTLS = link.Buffered
 	socket, err := s.pool.dialer.DialTLS(dialCtx, hop, &tls.Config{
 		RootCAs: id.Roots, DynamicRecordSizingDisabled: true,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate, nil },

@@ -13,7 +13,10 @@ import (
 // Left alone, the kernel lets each direction of a socket grow to several MiB, and charges that to the container.
 const (
 	// unsentLimit is how much may wait in a socket for the peer's window, apart from the latest write.
-	unsentLimit = 16 << 10
+	unsentLimit        = 16 << 10
+	crowdedUnsentLimit = 2 << 10
+	// crowdedWrite bounds each write, and so what a stalled socket holds, while there are many flows.
+	crowdedWrite = 12 << 10
 	// receiveBuffer is the kernel's default, and enough for a peer on the same machine.
 	receiveBuffer = 128 << 10
 	// crowdedReceiveBuffer is the least that takes loopback's large segments without stalling.
@@ -45,10 +48,11 @@ type tcpSocket struct {
 	account *memory.Account
 
 	// The writer's.
-	written int // stops counting at unsentLimit
-	pending []byte
-	sendErr error
-	send    func(fd uintptr) bool
+	written     int64
+	unsentLimit int // 0 until it is set
+	pending     []byte
+	sendErr     error
+	send        func(fd uintptr) bool
 
 	// The reader's.
 	unchecked int // bytes read since the receive buffer was looked at
@@ -73,11 +77,14 @@ func newTCPSocket(conn *net.TCPConn, account *memory.Account) (*tcpSocket, error
 func (s *tcpSocket) Buffered() int { return kernelMemory(s.raw) }
 
 func (s *tcpSocket) write(data []byte) (int, error) {
-	if s.written < unsentLimit {
-		s.written += len(data)
-		if s.written >= unsentLimit {
-			limitUnsent(s.raw, unsentLimit)
-		}
+	limit := unsentLimit
+	if s.account.Crowded() {
+		limit = crowdedUnsentLimit
+	}
+	s.written += int64(len(data))
+	if s.written >= int64(limit) && s.unsentLimit != limit {
+		s.unsentLimit = limit
+		limitUnsent(s.raw, limit)
 	}
 	s.pending, s.sendErr = data, nil
 	err := s.raw.Write(s.send)
@@ -94,8 +101,8 @@ func (s *tcpSocket) sendPending(fd uintptr) bool {
 	s.account.Moved()
 	for len(s.pending) > 0 {
 		part := s.pending
-		if len(part) > unsentLimit && s.account.Crowded() {
-			part = part[:unsentLimit]
+		if s.unsentLimit == crowdedUnsentLimit {
+			part = part[:min(len(part), crowdedWrite)]
 		}
 		n, err := send(int(fd), part, len(part) >= largeWrite)
 		switch {

@@ -11,64 +11,92 @@ import (
 
 // direct is a TCP connection that stands where a circuit would. Its stream has only the local side.
 type direct struct {
-	socket stream
-	in     *reader
-	ended  sync.Once
-	done   chan struct{}
+	stream  stream
+	account *memory.Account
+	in      *reader
+	ended   sync.Once
+	done    chan struct{}
 }
+
+var _ Budgeted = (*direct)(nil)
 
 // Direct returns conn as a Circuit, so that a stream which does not use the overlay is also whole or reset.
 // It closes conn if it fails.
-func Direct(conn *net.TCPConn, _ *memory.Budget) (Circuit, error) {
-	raw, err := conn.SyscallConn()
+func Direct(conn *net.TCPConn, budget *memory.Budget) (Circuit, error) {
+	_ = conn.SetLinger(0) // until Close
+	d := &direct{stream: stream{local: conn}, done: make(chan struct{})}
+	d.account = budget.Open(d.Abort)
+	bounded, err := newTCPSocket(conn, d.account)
 	if err != nil {
-		Reset(conn)
+		d.Abort()
 		return nil, err
 	}
-	_ = conn.SetLinger(0) // until Close
-	return &direct{socket: stream{local: conn}, in: newReader(raw, anyRoom), done: make(chan struct{})}, nil
+	d.stream.socket, d.in = bounded, newReader(bounded.raw, d.Room)
+	d.account.Watch(watched{bounded, func(error) { d.Abort() }})
+	return d, nil
 }
 
+func (d *direct) Account() *memory.Account { return d.account }
+
+// Room also bounds what Next reads, since a stalled stream holds one message in each direction.
+func (d *direct) Room() int {
+	if d.account.Crowded() {
+		return crowdedWrite
+	}
+	return bufferSize
+}
+
+// AwaitRoom never waits, because Write does.
+func (*direct) AwaitRoom() {}
+
 func (d *direct) Next() ([]byte, error) {
+	d.account.Hold(memory.Received, 0)
 	data, err := d.in.read()
 	if err != nil {
 		return nil, err
 	}
 	defer d.in.release()
 	if len(data) > 0 {
+		d.stream.socket.didRead(len(data))
+		d.account.Hold(memory.Received, len(data))
 		return bytes.Clone(data), nil
 	}
-	if err := d.socket.swallowedReset(d.in.raw); err != nil {
+	if err := d.stream.swallowedReset(d.in.raw); err != nil {
 		return nil, err
 	}
 	return nil, io.EOF
 }
 
+func (d *direct) NextJoined() ([]byte, error) { return d.Next() }
+
 func (d *direct) Write(data []byte) (int, error) {
-	d.socket.writing.Lock()
-	defer d.socket.writing.Unlock()
-	n, err := d.socket.local.Write(data)
-	if d.socket.writeErr == nil {
-		d.socket.writeErr = err
+	d.stream.writing.Lock()
+	defer d.stream.writing.Unlock()
+	d.account.Hold(memory.Sent, bufferSize) // the caller's buffer
+	defer d.account.Hold(memory.Sent, 0)
+	n, err := d.stream.socket.write(data)
+	if d.stream.writeErr == nil {
+		d.stream.writeErr = err
 	}
 	return n, err
 }
 
 func (d *direct) CloseWrite() error {
-	_ = d.socket.local.CloseWrite() // fails only on a dead socket, which Next reports
+	_ = d.stream.local.CloseWrite() // fails only on a dead socket, which Next reports
 	return nil
 }
 
 // Close leaves what is unsent to the kernel.
 func (d *direct) Close() error {
-	_ = d.socket.local.SetLinger(-1)
+	_ = d.stream.local.SetLinger(-1)
 	d.Abort()
 	return nil
 }
 
 func (d *direct) Abort() {
 	d.ended.Do(func() {
-		_ = d.socket.local.Close()
+		_ = d.stream.local.Close()
+		d.account.Close()
 		close(d.done)
 	})
 }

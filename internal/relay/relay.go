@@ -11,7 +11,7 @@ import (
 // Packets is one end of a flow that keeps messages whole and apart. Next and Write may run side by side, and
 // Close ends both.
 type Packets interface {
-	// Next waits for a message, which belongs to the caller.
+	// Next waits for a message, which is valid until the next call.
 	Next() ([]byte, error)
 	// Write sends one message and keeps no reference to it.
 	Write(message []byte) (int, error)
@@ -37,6 +37,8 @@ type Circuit interface {
 type Budgeted interface {
 	Circuit
 	Account() *memory.Account
+	// NextJoined is Next for a stream: it may return several messages as one.
+	NextJoined() ([]byte, error)
 	// Room is the size that the next message should keep to, or 0 if Write would wait.
 	Room() int
 	// AwaitRoom returns when Write would not wait.
@@ -56,9 +58,10 @@ type unbudgeted struct {
 	account *memory.Account
 }
 
-func (u unbudgeted) Account() *memory.Account { return u.account }
-func (unbudgeted) Room() int                  { return bufferSize }
-func (unbudgeted) AwaitRoom()                 {}
+func (u unbudgeted) Account() *memory.Account    { return u.account }
+func (u unbudgeted) NextJoined() ([]byte, error) { return u.Next() }
+func (unbudgeted) Room() int                     { return bufferSize }
+func (unbudgeted) AwaitRoom()                    {}
 
 // Call is a dial that waits for its host's answer. Exactly one of Accept and Reject must be called.
 type Call interface {

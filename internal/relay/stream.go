@@ -105,7 +105,7 @@ func (s *stream) finish(uploaded <-chan error) error {
 
 func (s *stream) download() error {
 	for {
-		data, err := s.far.Next()
+		data, err := s.far.NextJoined()
 		if errors.Is(err, io.EOF) {
 			_ = s.local.CloseWrite() // fails only on a dead socket, which upload reports
 			return nil

@@ -119,7 +119,8 @@ func (b *Binding) Close() {
 
 func (b *Binding) end(why error) (first bool) {
 	b.mu.Lock()
-	if first = b.err == nil; first {
+	first = b.err == nil
+	if first {
 		b.err = why
 	}
 	b.mu.Unlock()
@@ -218,9 +219,9 @@ func (c *call) Accept(ctx context.Context) (relay.Circuit, error) {
 	if !started {
 		return nil, errors.New("the dialer went away before it started")
 	}
-	var first *xgress.Payload
+	var first *payload
 	if announce { // a peer that announced nothing would take this for data
-		first = &xgress.Payload{Headers: capabilities()}
+		first = &payload{announces: true}
 	}
 	circuit.begin(first, c.header)
 	return circuit, nil

@@ -1,20 +1,17 @@
 package link
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"math"
 	"net"
 	"sync"
 	"time"
 
-	"github.com/openziti/sdk-golang/edgexg"
 	"github.com/openziti/sdk-golang/xgress"
-	"github.com/openziti/sdk-golang/ziti/edge"
 	"github.com/openziti/secretstream"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 )
 
 var (
@@ -22,35 +19,38 @@ var (
 	errWriteClosed = errors.New("write after the end of the stream")
 )
 
-// Circuit is one flow over a link; it implements relay.Circuit. One goroutine may call Next while another writes.
+// Circuit is one flow over a link; it implements relay.Budgeted. One goroutine may call Next while another writes.
 // It has no goroutine of its own, and no timer while it waits for nothing.
 type Circuit struct {
 	link    *Link
 	account *memory.Account // closed once the circuit is gone and its reader has taken everything
-	id      uint32
-	role    xgress.Originator
-	done    chan struct{} // closed when refused is set
+	sender                  // its name is set under mu, before anything is sent
+	done    chan struct{}   // closed when refused is set
 
 	// End-to-end encryption, all nil without it. The writer owns seal, and the reader the other two.
-	seal    secretstream.Encryptor
-	unseal  secretstream.Decryptor
+	seal    *cipherStream
+	unseal  *cipherStream
 	readKey []byte // until the peer's stream header has come
 
-	mu       sync.Mutex // guards the rest
-	readable sync.Cond
-	writable sync.Cond
-	name     string // the network's id for the circuit
-	in       inbound
-	out      outbound
-	finSent  bool
-	closing  bool
-	refused  error // why the peer takes nothing more
-	lost     error
-	onLoss   func(error)
-	stage    stage
-	hasTurn  bool
-	clock    clock
+	lent *buffer // the reader's: what Next returned last
+
+	mu         sync.Mutex // guards the rest
+	readable   sync.Cond
+	writable   sync.Cond
+	in         inbound
+	out        outbound
+	finSent    bool
+	closing    bool
+	refused    error // why the peer takes nothing more
+	lost       error
+	onLoss     func(error)
+	stage      stage
+	hasTurn    bool
+	ackDelayed bool // the link will call flushAck
+	clock      clock
 }
+
+var _ relay.Budgeted = (*Circuit)(nil)
 
 // stage is how far a circuit is on its way out of the router.
 type stage uint8
@@ -63,59 +63,16 @@ const (
 )
 
 func newCircuit(l *Link, id uint32, role xgress.Originator, name string) *Circuit {
-	c := &Circuit{link: l, id: id, role: role, name: name, done: make(chan struct{})}
+	c := &Circuit{link: l, sender: sender{id, role, name}, done: make(chan struct{})}
 	c.readable.L, c.writable.L = &c.mu, &c.mu
 	c.account = l.budget.Open(func() { c.abort(memory.ErrShed) })
 	c.in.account, c.out.account = c.account, c.account
-	c.out.window, c.out.rtt = startWindow, l.rtt+50*time.Millisecond
+	c.out.window = window{size: startWindow, rtt: l.rtt + 50*time.Millisecond}
 	return c
 }
 
 // Account is the circuit's part of the memory budget.
 func (c *Circuit) Account() *memory.Account { return c.account }
-
-// Next returns the peer's next message. The message counts against the budget until the next call.
-func (c *Circuit) Next() ([]byte, error) {
-	for {
-		data, err := c.nextSealed()
-		switch {
-		case err != nil:
-			return nil, err
-		case c.unseal == nil && c.readKey == nil:
-			return data, nil
-		case len(data) == 0:
-			continue
-		case c.unseal != nil:
-			if data, _, err = c.unseal.Pull(data); err == nil {
-				return data, nil
-			}
-		case len(data) != secretstream.StreamHeaderBytes:
-			err = errors.New("the peer sent no stream header")
-		default:
-			c.unseal, err = secretstream.NewDecryptor(c.readKey, data)
-			c.readKey = nil
-		}
-		if err != nil {
-			c.Abort()
-			return nil, fmt.Errorf("end-to-end encryption: %w", err)
-		}
-	}
-}
-
-func (c *Circuit) nextSealed() ([]byte, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.in.returned()
-	for len(c.in.ready) == 0 {
-		c.settle()
-		if c.in.end != nil {
-			return nil, c.in.end
-		}
-		c.readable.Wait()
-	}
-	defer c.settle()
-	return c.in.pop(), nil
-}
 
 // Room is the size that the next message should keep to, or 0 if Write would wait.
 func (c *Circuit) Room() int {
@@ -131,31 +88,19 @@ func (c *Circuit) Room() int {
 func (c *Circuit) AwaitRoom() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.awaitRoom()
-}
-
-func (c *Circuit) mustWait() bool { return c.refused == nil && !c.finSent && c.out.blocked() }
-
-func (c *Circuit) awaitRoom() {
 	for c.mustWait() {
 		c.writable.Wait()
 	}
 }
 
+func (c *Circuit) mustWait() bool { return c.refused == nil && !c.finSent && c.out.blocked() }
+
 // Write sends message, waiting while the peer has no room for it.
 func (c *Circuit) Write(message []byte) (int, error) {
-	s := &segment{user: true}
-	if c.seal == nil {
-		s.Data = bytes.Clone(message)
-	} else {
-		var err error
-		if s.Data, err = c.seal.Push(message, secretstream.TagMessage); err != nil {
-			return 0, err
-		}
-	}
+	c.AwaitRoom()
+	body := c.sealed(message)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.awaitRoom()
 	switch {
 	case c.refused != nil:
 		return 0, c.refused
@@ -164,9 +109,20 @@ func (c *Circuit) Write(message []byte) (int, error) {
 	case c.out.next >= math.MaxInt32-2:
 		return 0, errors.New("the circuit has used all its sequence numbers")
 	}
-	c.out.push(s)
+	c.out.push(segment{payload: payload{body: body}, user: true})
 	c.settle()
 	return len(message), nil
+}
+
+// sealed returns a copy of message as it goes on the wire.
+func (c *Circuit) sealed(message []byte) *buffer {
+	if c.seal == nil {
+		return bufferOf(message)
+	}
+	b := newBuffer(len(message) + secretstream.StreamABytes)
+	copy(b.bytes[tagBlock:], message)
+	c.seal.seal(b.bytes)
+	return b
 }
 
 // CloseWrite sends a FIN inside the circuit, the one form of half-close that every kind of peer understands.
@@ -174,7 +130,7 @@ func (c *Circuit) CloseWrite() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.finSent && c.refused == nil {
-		c.out.push(&segment{Payload: xgress.Payload{Headers: map[uint8][]byte{edgexg.PayloadFlagsHeader: {byte(edge.FIN), 0, 0, 0}}}})
+		c.out.push(segment{payload: payload{fin: true}})
 		c.settle()
 	}
 	c.finSent = true

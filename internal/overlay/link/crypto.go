@@ -1,6 +1,8 @@
 package link
 
 import (
+	"crypto/rand"
+
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/ziti/edge"
 	"github.com/openziti/secretstream"
@@ -38,6 +40,8 @@ func (c *Circuit) agree(sessionKeys func(peer []byte) (rx, tx []byte, err error)
 		return nil, errNoKey
 	}
 	c.readKey = readKey
-	c.seal, header, err = secretstream.NewEncryptor(writeKey)
+	header = make([]byte, secretstream.StreamHeaderBytes)
+	_, _ = rand.Read(header) // never fails
+	c.seal, err = newCipherStream(writeKey, header)
 	return header, err
 }

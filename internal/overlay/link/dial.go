@@ -59,12 +59,13 @@ func (l *Link) Dial(ctx context.Context, options DialOptions) (*Circuit, error) 
 	c.mu.Unlock()
 	var header []byte
 	if keys != nil {
-		if header, err = c.agree(keys.ClientSessionKeys, reply); err != nil {
+		header, err = c.agree(keys.ClientSessionKeys, reply)
+		if err != nil {
 			c.Abort()
 			return nil, err
 		}
 	}
-	c.begin(&xgress.Payload{Flags: uint32(xgress.PayloadFlagCircuitStart), Headers: capabilities()}, header)
+	c.begin(&payload{flags: xgress.PayloadFlagCircuitStart, announces: true}, header)
 	return c, nil
 }
 

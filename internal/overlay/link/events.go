@@ -5,9 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/xgress"
-	"github.com/openziti/sdk-golang/ziti/edge"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
@@ -40,14 +38,14 @@ type clock struct {
 	announced time.Time     // when the peer first acknowledged something
 }
 
-func (c *Circuit) receive(p *xgress.Payload) {
+func (c *Circuit) receive(p payload) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stage != routed || p.GetOriginator() == c.role {
+	if c.stage != routed || p.has(xgress.PayloadFlagOriginator) == (c.role == xgress.Terminator) {
 		return
 	}
 	c.clock.silent = 0
-	if p.IsCircuitEndFlagSet() && c.role == xgress.Terminator {
+	if p.has(xgress.PayloadFlagCircuitEnd) && c.role == xgress.Terminator {
 		c.in.endMayBeEOF = c.clock.announced.IsZero() || time.Since(c.clock.announced) < announceTime
 	}
 	open, next := c.in.end == nil, c.in.next
@@ -55,7 +53,7 @@ func (c *Circuit) receive(p *xgress.Payload) {
 	if c.in.next != next {
 		c.clock.starved = 0
 	}
-	if p.IsFlagWriteFailedSet() {
+	if p.has(xgress.PayloadFlagWriteFailed) {
 		c.refuse(errPeerClosed)
 	}
 	if open && c.in.end != nil && !errors.Is(c.in.end, io.EOF) {
@@ -66,7 +64,7 @@ func (c *Circuit) receive(p *xgress.Payload) {
 	c.settle()
 }
 
-func (c *Circuit) acknowledged(ack *xgress.Acknowledgement) {
+func (c *Circuit) acknowledged(ack acknowledgement) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
@@ -78,6 +76,15 @@ func (c *Circuit) acknowledged(ack *xgress.Acknowledgement) {
 		}
 	}
 	c.writable.Broadcast()
+	c.settle()
+}
+
+// flushAck sends an acknowledgement that has waited for a payload to go with.
+func (c *Circuit) flushAck() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ackDelayed = false
+	c.in.ackDue = c.in.ackDue || len(c.in.acks) > 0
 	c.settle()
 }
 
@@ -128,7 +135,7 @@ func (c *Circuit) checkPeer() (outOfMemory bool) {
 
 // waiting reports whether the circuit expects something of its peer.
 func (c *Circuit) waiting() bool {
-	sending := len(c.out.unacked) > 0 || c.out.blocked() || c.closing
+	sending := c.out.unacked.len() > 0 || c.out.blocked() || c.closing
 	return c.stage == routed && (c.in.waitsAtGap() || sending && c.refused == nil)
 }
 
@@ -144,11 +151,15 @@ func (c *Circuit) settle() {
 		c.hasTurn = true
 		c.link.schedule(c)
 	}
+	if !c.hasTurn && !c.ackDelayed && c.stage == routed && len(c.in.acks) > 0 {
+		c.ackDelayed = true
+		c.link.delayAck(c)
+	}
 	if c.clock.running || !c.waiting() {
 		return
 	}
 	c.clock.running = true
-	c.clock.interval = min(max(c.clock.interval, minProbe, 2*c.out.rtt), maxProbe)
+	c.clock.interval = min(max(c.clock.interval, minProbe, 2*c.out.window.rtt), maxProbe)
 	if c.clock.timer == nil {
 		c.clock.timer = time.AfterFunc(c.clock.interval, c.tick)
 	} else {
@@ -200,54 +211,48 @@ func (c *Circuit) leave(to stage, why error) {
 	c.settle()
 }
 
-// takeTurn appends the circuit's share of the link's next batch. Only the link's writer calls it, without c.mu.
-func (c *Circuit) takeTurn(batch []*channel.Message) []*channel.Message {
+// takeTurn appends the circuit's share of the link's next write. Only the link's writer calls it, without c.mu.
+func (c *Circuit) takeTurn(out []byte) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.hasTurn = false
 	if c.stage == gone {
-		return batch
+		return out
 	}
-	if c.in.ackDue {
-		ack := xgress.NewAcknowledgement(c.name, c.role)
-		copies := c.in.ack(ack, time.Now())
-		batch = append(batch, ack.Marshall())
-		ack.Sequence = nil
+	now := time.Now()
+	if c.in.ackDue || len(c.in.acks) > 0 {
+		ack, copies := c.in.ack(now)
+		out = c.appendAck(out, ack)
+		ack.sequences = nil
 		for range copies {
-			batch = append(batch, ack.Marshall())
+			out = c.appendAck(out, ack)
 		}
 	}
-	if p := c.out.pop(time.Now()); p != nil {
-		batch = append(batch, c.marshal(p))
+	if p, ok := c.out.pop(now); ok {
+		p.stamp = uint16(now.UnixMilli())
+		out = c.appendPayload(out, &p)
 	}
 	if c.stage != routed && !c.out.pending() {
 		if c.stage == leaving { // frees a peer on another router sooner than the controller would
-			batch = append(batch, c.marshal(&xgress.Payload{Sequence: c.out.next, Flags: uint32(xgress.PayloadFlagCircuitEnd)}))
+			out = c.appendPayload(out, &payload{sequence: c.out.next, flags: xgress.PayloadFlagCircuitEnd})
 		}
-		batch = append(batch, newCircuitClose(c.name))
+		out = appendMessage(out, newCircuitClose(c.name))
 		c.leave(gone, c.refused)
 	}
 	c.settle()
-	return batch
-}
-
-func (c *Circuit) marshal(p *xgress.Payload) *channel.Message {
-	p.CircuitId, p.Flags = c.name, xgress.SetOriginatorFlag(p.Flags, c.role)
-	msg := p.Marshall()
-	msg.PutUint32Header(edge.ConnIdHeader, c.id)
-	return msg
+	return out
 }
 
 // begin sends what precedes the first message; either part may be nil.
-func (c *Circuit) begin(first *xgress.Payload, header []byte) {
+func (c *Circuit) begin(first *payload, header []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.in.paceFromStart()
 	if first != nil {
-		c.out.push(&segment{Payload: *first})
+		c.out.push(segment{payload: *first})
 	}
 	if header != nil {
-		c.out.push(&segment{Payload: xgress.Payload{Data: header}})
+		c.out.push(segment{payload: payload{body: bufferOf(header)}})
 	}
 	c.settle()
 }

@@ -1,14 +1,11 @@
 package link
 
 import (
-	"encoding/binary"
 	"errors"
 	"io"
 	"time"
 
-	"github.com/openziti/sdk-golang/edgexg"
 	"github.com/openziti/sdk-golang/xgress"
-	"github.com/openziti/sdk-golang/ziti/edge"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
@@ -44,17 +41,17 @@ type inbound struct {
 
 	next     int32 // the sequence that the stream is waiting for
 	highest  int32 // one past the highest seen
-	early    map[int32]*xgress.Payload
-	ready    [][]byte
+	early    map[int32]payload
+	ready    queue[*buffer]
 	buffered int   // the cost of early and ready
-	lent     int   // the cost of the message that the reader is passing on
+	lent     int   // the cost of what the reader is passing on
 	end      error // what follows ready: io.EOF, a failure, or nil while more may come
 }
 
 func (in *inbound) held() int { return in.buffered + in.lent }
 
 // drained reports whether the reader has passed on all that has arrived in order.
-func (in *inbound) drained() bool { return len(in.ready) == 0 && in.lent == 0 }
+func (in *inbound) drained() bool { return in.ready.len() == 0 && in.lent == 0 }
 
 // missing reports whether a payload was sent that we do not have.
 func (in *inbound) missing() bool { return in.end == nil && in.highest > in.next }
@@ -62,26 +59,30 @@ func (in *inbound) missing() bool { return in.end == nil && in.highest > in.next
 // waitsAtGap reports whether only a missing payload holds up the reader.
 func (in *inbound) waitsAtGap() bool { return in.missing() && in.drained() }
 
-func (in *inbound) accept(p *xgress.Payload, now time.Time) {
-	in.heard(p, now)
-	if p.Sequence < in.next || in.early[p.Sequence] != nil {
-		in.repeated(p)
+// accept takes a payload, and its buffer.
+func (in *inbound) accept(p payload, now time.Time) {
+	in.heard(&p, now)
+	if _, isEarly := in.early[p.sequence]; isEarly || p.sequence < in.next {
+		in.repeated(&p)
+		p.body.recycle()
 		return
 	}
-	in.highest = max(in.highest, p.Sequence+1)
-	in.peerFinished = in.peerFinished || p.IsFlagEOFSet() || p.IsCircuitEndFlagSet() || hasFIN(p)
-	awaited := p.Sequence == in.next && in.drained()
-	fits := in.fits(len(p.Data), awaited)
+	expected := p.sequence == in.next && in.highest == in.next
+	in.highest = max(in.highest, p.sequence+1)
+	in.peerFinished = in.peerFinished || p.fin || p.has(xgress.PayloadFlagEOF|xgress.PayloadFlagCircuitEnd)
+	size, awaited := p.body.size(), p.sequence == in.next && in.drained()
+	fits := !p.skipped && in.fits(size, awaited)
 	if awaited {
 		in.nextTooLarge = !fits
 	}
 	if !fits {
 		in.dropped()
+		p.body.recycle()
 		return
 	}
-	in.buffered += len(p.Data) + heldCost
+	in.buffered += size + heldCost
 	in.store(p)
-	in.kept(p)
+	in.kept(p.sequence, size, expected)
 }
 
 // fits reports whether there is memory for a payload of this size.
@@ -100,64 +101,57 @@ func (in *inbound) fits(size int, awaited bool) bool {
 	return cost <= in.account.Spare(memory.Received, 1)
 }
 
-func (in *inbound) store(p *xgress.Payload) {
-	if p.Sequence != in.next {
+func (in *inbound) store(p payload) {
+	if p.sequence != in.next {
 		if in.early == nil {
-			in.early = map[int32]*xgress.Payload{}
+			in.early = map[int32]payload{}
 		}
-		in.early[p.Sequence] = p
+		in.early[p.sequence] = p
 		return
 	}
-	for ; p != nil; p = in.early[in.next] {
+	for more := true; more; p, more = in.early[in.next] {
 		delete(in.early, in.next)
 		in.next++
-		if in.interpret(p) {
-			in.ready = append(in.ready, p.Data)
+		if in.interpret(&p) {
+			in.ready.push(p.body)
 		} else {
-			in.buffered -= len(p.Data) + heldCost
+			in.buffered -= p.body.size() + heldCost
 		}
+	}
+	if len(in.early) == 0 {
+		in.early = nil // a map never shrinks
 	}
 }
 
 // interpret takes the next payload in order, and reports whether it is a message for the reader.
-func (in *inbound) interpret(p *xgress.Payload) bool {
-	capabilities, announces := p.Headers[xgress.HeaderKeyCapabilities]
-	if len(capabilities) >= 4 && binary.BigEndian.Uint32(capabilities)&xgress.CapabilityEOFMask != 0 {
-		in.peerHasEOF = true
-	}
+func (in *inbound) interpret(p *payload) bool {
+	in.peerHasEOF = in.peerHasEOF || p.knowsEOF
 	switch {
-	case in.end != nil, p.IsCircuitStartFlagSet(), p.IsFlagWriteFailedSet():
-	case p.Flags&uint32(xgress.PayloadFlagChunk) != 0:
+	case in.end != nil, p.has(xgress.PayloadFlagCircuitStart | xgress.PayloadFlagWriteFailed):
+	case p.has(xgress.PayloadFlagChunk):
 		in.end = errChunked
-	case p.IsCircuitEndFlagSet() && in.peerHasEOF && !in.endMayBeEOF:
+	case p.has(xgress.PayloadFlagCircuitEnd) && in.peerHasEOF && !in.endMayBeEOF:
 		in.end = errPeerBroke
-	case p.IsFlagEOFSet(), p.IsCircuitEndFlagSet():
+	case p.has(xgress.PayloadFlagEOF | xgress.PayloadFlagCircuitEnd):
 		in.end = io.EOF
-	case hasFIN(p):
+	case p.fin:
 		in.end = io.EOF
-		return len(p.Data) > 0
+		return p.body != nil
 	default:
-		return len(p.Data) > 0 || !announces
+		return p.body != nil || !p.announces
 	}
 	return false
 }
 
-func hasFIN(p *xgress.Payload) bool {
-	flags := p.Headers[edgexg.PayloadFlagsHeader]
-	return len(flags) > 0 && uint32(flags[0])&edge.FIN != 0
-}
-
 // pop lends the first ready message to the reader.
-func (in *inbound) pop() []byte {
-	data := in.ready[0]
-	in.ready[0] = nil
-	in.ready = in.ready[1:]
-	in.lent = len(data) + heldCost
-	in.buffered -= in.lent
-	return data
+func (in *inbound) pop() *buffer {
+	message := in.ready.pop()
+	in.lent += message.size() + heldCost
+	in.buffered -= message.size() + heldCost
+	return message
 }
 
-// returned records that the reader has passed on the message that it was lent.
+// returned records that the reader has passed on all that it was lent.
 func (in *inbound) returned() {
 	in.delivered += int64(in.lent)
 	in.lent = 0
@@ -167,7 +161,7 @@ func (in *inbound) returned() {
 // stop discards what is waiting, and all that is still to come.
 func (in *inbound) stop(why error) {
 	in.end = why
-	for len(in.ready) > 0 {
+	for in.ready.len() > 0 {
 		in.pop()
 	}
 	in.returned()
@@ -176,11 +170,7 @@ func (in *inbound) stop(why error) {
 // discardEarly forgets the payloads behind a gap that will never be filled.
 func (in *inbound) discardEarly() {
 	for _, p := range in.early {
-		in.buffered -= len(p.Data) + heldCost
+		in.buffered -= p.body.size() + heldCost
 	}
 	in.early = nil
-}
-
-func capabilities() map[uint8][]byte {
-	return map[uint8][]byte{xgress.HeaderKeyCapabilities: binary.BigEndian.AppendUint32(nil, xgress.CapabilityEOFMask)}
 }

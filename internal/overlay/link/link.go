@@ -1,6 +1,6 @@
 // Package link is one connection to an edge router, and the circuits that it carries.
 //
-// It speaks the SDK's messages and uses its end-to-end encryption, but keeps the state of a circuit itself: the SDK's
+// It speaks the SDK's protocol, which docs/link.md describes, but keeps the state of a circuit itself: the SDK's
 // connection reports a broken stream as a finished one, drops what a slow reader has not yet taken, and loses
 // half-close, and none of that can be changed from outside.
 package link
@@ -40,17 +40,18 @@ type Link struct {
 	done  chan struct{}
 
 	// mu guards the rest. A circuit may take it while holding its own lock, never the other way round.
-	mu       sync.Mutex
-	err      error
-	retired  bool
-	stall    chan struct{} // closed while the router is not answering
-	sequence int32
-	lastID   uint32
-	outbox   []*channel.Message
-	turns    []*Circuit // those with something to send, in order
-	replies  map[int32]chan *channel.Message
-	circuits map[uint32]*Circuit
-	bindings map[uint32]*Binding
+	mu          sync.Mutex
+	err         error
+	retired     bool
+	stall       chan struct{} // closed while the router is not answering
+	sequence    int32
+	lastID      uint32
+	outbox      []*channel.Message
+	turns       []*Circuit // those with something to send, in order
+	delayedAcks []*Circuit
+	replies     map[int32]chan *channel.Message
+	circuits    map[uint32]*Circuit
+	bindings    map[uint32]*Binding
 }
 
 // newLink returns a link on conn that has not yet said hello.

@@ -124,9 +124,9 @@ func TestARouterThatHangsUpAfterTheHelloHasRefused(t *testing.T) {
 
 // FuzzMessages feeds a link whatever a router or a peer may send.
 func FuzzMessages(f *testing.F) {
-	payload := (&xgress.Payload{CircuitId: "1", Flags: uint32(xgress.PayloadFlagOriginator), Sequence: 2, Data: []byte("data")}).Marshall()
+	data := (&xgress.Payload{CircuitId: "1", Flags: uint32(xgress.PayloadFlagOriginator), Sequence: 2, Data: []byte("data")}).Marshall()
 	ack := (&xgress.Acknowledgement{CircuitId: "1", Sequence: []int32{0, -1, 1 << 30}}).Marshall()
-	for _, msg := range []*channel.Message{payload, ack, edge.NewStateClosedMsg(1, ""), edge.NewDialMsg(1, "", "")} {
+	for _, msg := range []*channel.Message{data, ack, edge.NewStateClosedMsg(1, ""), edge.NewDialMsg(1, "", "")} {
 		var frame bytes.Buffer
 		msg.PutUint32Header(edge.ConnIdHeader, 1)
 		_ = writeMessage(&frame, msg)
@@ -137,10 +137,10 @@ func FuzzMessages(f *testing.F) {
 		c := newCircuit(l, 1, xgress.Initiator, "1")
 		l.circuits[1] = c
 		defer c.unrouted(errAborted)
-		c.begin(&xgress.Payload{}, []byte("header"))
+		c.begin(&payload{}, []byte("header"))
 		c.takeTurn(nil)
 		for in := bufio.NewReader(bytes.NewReader(data)); ; {
-			if msg, err := readMessage(in); err != nil || l.dispatch(msg) != nil {
+			if l.readFrame(in) != nil {
 				break
 			}
 		}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"slices"
 	"time"
 
 	"github.com/openziti/sdk-golang/xgress"
@@ -9,16 +10,14 @@ import (
 )
 
 const (
-	// The window is what may be unacknowledged. A router drops what its queues cannot hold, so it starts small,
-	// grows while all arrives and shrinks at a loss.
-	minWindow   = 128 << 10
-	startWindow = 256 << 10
-	maxWindow   = 2 << 20
-	// peerRoom keeps clear of the 4 MiB above which an SDK or a router drops what it receives.
-	peerRoom = 3 << 20
+	// An SDK or a router drops what it receives above 4 MiB. Once a peer reports more than peerBehind, what it holds
+	// and what is in flight must together stay under peerRoom.
+	peerBehind = 2 << 20
+	peerRoom   = 3 << 20
 	// queueCost is charged for each payload, because a router's queues count messages, not bytes.
 	queueCost = 2 << 10
-	// largeMessage, with its framing, fills four TLS records. smallMessage is for when either side is short of memory.
+	// largeMessage, with its framing, fills four TLS records. smallMessage is for a slow path, and for when either side
+	// is short of memory. Both are multiples of 8, for which the cipher is fastest.
 	largeMessage = 64<<10 - 256
 	smallMessage = 12 << 10
 	// repeatToFullPeer is the least time between two copies of a payload that a full peer leaves unacknowledged.
@@ -27,15 +26,16 @@ const (
 
 // segment is a payload that the peer has yet to acknowledge.
 type segment struct {
-	xgress.Payload
-	user   bool // carries the application's bytes, so losing it is a loss
+	payload
 	sentAt time.Time
+	user   bool // carries the application's bytes, so losing it is a loss
 	queued bool
-	resent bool
 	acked  bool
 }
 
-func (s *segment) cost() int { return len(s.Data) + queueCost }
+func (s *segment) cost() int { return s.body.size() + queueCost }
+
+func (s *segment) resent() bool { return s.has(xgress.PayloadFlagRetransmit) }
 
 // outbound paces a circuit's payloads and resends the lost ones. A path keeps its order, nearly, so a payload counts
 // as lost once a later one has been acknowledged.
@@ -43,14 +43,12 @@ type outbound struct {
 	account *memory.Account
 
 	next     int32
-	unacked  []*segment // consecutive, from the oldest that is unacknowledged
-	queue    []*segment // waiting for the link
+	unacked  queue[segment] // consecutive, from the oldest that is unacknowledged
+	toSend   queue[int32]   // the sequences that wait for the link
 	inFlight int
 
-	window       int
-	shrunkAt     time.Time
+	window       window
 	peerBuffered int
-	rtt          time.Duration
 
 	probeDue bool
 	probedAt time.Time // of the oldest unanswered probe
@@ -58,70 +56,66 @@ type outbound struct {
 
 // blocked reports whether the next payload must wait. Like the SDK, we send a full peer one payload at a time.
 func (out *outbound) blocked() bool {
-	if out.peerBuffered == full {
+	switch {
+	case out.peerBuffered == full:
 		return out.inFlight > 0
+	case out.peerBuffered > peerBehind && out.inFlight+out.peerBuffered >= peerRoom:
+		return true
 	}
-	return out.inFlight >= min(out.window, out.affordable()) || out.inFlight+out.peerBuffered >= peerRoom
+	return out.inFlight >= min(out.window.size, out.affordable())
 }
 
 // affordable is the window that the memory budget allows.
-func (out *outbound) affordable() int { return smallMessage + out.account.Spare(memory.Sent, 1)/2 }
+func (out *outbound) affordable() int { return smallMessage + out.account.Spare(memory.Sent, 1) }
 
 func (out *outbound) messageSize() int {
-	if out.peerBuffered >= peerRoom-1 || out.affordable() < largeMessage {
+	if out.peerBuffered >= peerRoom-1 || min(out.window.size, out.affordable()) <= minWindow {
 		return smallMessage
 	}
 	return largeMessage
 }
 
 // taken reports whether the peer has passed on all that was sent.
-func (out *outbound) taken() bool { return len(out.unacked) == 0 && out.peerBuffered == 0 }
+func (out *outbound) taken() bool { return out.unacked.len() == 0 && out.peerBuffered == 0 }
 
 // owed reports whether any of the application's bytes are unacknowledged.
 func (out *outbound) owed() bool {
-	for _, s := range out.unacked {
-		if s.user && !s.acked {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(out.unacked.all(), func(s segment) bool { return s.user && !s.acked })
 }
 
-func (out *outbound) push(s *segment) {
-	s.Sequence, s.queued = out.next, true
+func (out *outbound) push(s segment) {
+	s.sequence, s.queued = out.next, true
 	out.next++
 	out.inFlight += s.cost()
-	out.unacked, out.queue = append(out.unacked, s), append(out.queue, s)
+	out.unacked.push(s)
+	out.toSend.push(s.sequence)
 }
 
-// pop returns the next payload to put on the link, or nil.
-func (out *outbound) pop(now time.Time) *xgress.Payload {
-	for len(out.queue) > 0 {
-		s := out.queue[0]
-		out.queue[0] = nil
-		out.queue = out.queue[1:]
-		if !s.acked {
+// pop returns the next payload to put on the link. Its data is valid only while the circuit stays locked.
+func (out *outbound) pop(now time.Time) (p payload, ok bool) {
+	for out.toSend.len() > 0 {
+		if s := out.find(out.toSend.pop()); s != nil {
 			s.queued, s.sentAt = false, now
-			return &s.Payload
+			return s.payload, true
 		}
 	}
 	if !out.probeDue {
-		return nil
+		return payload{}, false
 	}
 	out.probeDue = false
 	if out.probedAt.IsZero() {
 		out.probedAt = now
 	}
-	return &xgress.Payload{Flags: uint32(xgress.PayloadFlagRetransmit)}
+	return payload{flags: xgress.PayloadFlagRetransmit}, true
 }
 
-func (out *outbound) pending() bool { return len(out.queue) > 0 || out.probeDue }
+func (out *outbound) pending() bool { return out.toSend.len() > 0 || out.probeDue }
 
 // probe asks the peer for a sign of life and the size of its buffer. A probe is an empty repeat of payload 0, which
 // any peer acknowledges and ignores.
 func (out *outbound) probe() {
-	if len(out.unacked) > 0 && out.unacked[0].Sequence == 0 {
-		out.resend(out.unacked[0])
+	if first := out.find(0); first != nil {
+		out.resend(first)
 	} else if out.next > 0 {
 		out.probeDue = true
 	}
@@ -129,76 +123,85 @@ func (out *outbound) probe() {
 
 func (out *outbound) resend(s *segment) {
 	if !s.queued {
-		s.queued, s.resent = true, true
-		s.MarkAsRetransmit()
-		out.queue = append(out.queue, s)
+		s.queued = true
+		s.flags |= xgress.PayloadFlagRetransmit
+		out.toSend.push(s.sequence)
 	}
 }
 
 // acknowledge applies ack and reports whether it covered anything new.
-func (out *outbound) acknowledge(ack *xgress.Acknowledgement, now time.Time) (progress bool) {
-	out.peerBuffered = int(min(ack.RecvBufferSize, full))
+func (out *outbound) acknowledge(ack acknowledgement, now time.Time) (progress bool) {
+	out.peerBuffered = int(min(ack.buffered, full))
+	inFlight := out.inFlight
 	var passed time.Time // whatever was sent before this should have been acknowledged by now
-	for _, sequence := range ack.Sequence {
+	for _, sequence := range ack.sequences {
 		s := out.find(sequence)
-		if s == nil {
+		if s == nil || s.sentAt.IsZero() {
 			if sequence == 0 && !out.probedAt.IsZero() {
-				if out.peerBuffered == full {
-					out.probedAt = out.probedAt.Add(-repeatToFullPeer)
-				}
-				passed, out.probedAt = later(passed, out.probedAt), time.Time{}
+				passed = later(passed, out.probeAnswered())
 			}
 			continue
 		}
-		s.acked, progress = true, true
-		out.inFlight -= s.cost()
-		out.grow(s.cost())
-		if !s.resent { // or we could not tell which copy arrived
-			out.rtt += (now.Sub(s.sentAt) - out.rtt) / 4
-			passed = later(passed, s.sentAt.Add(-out.rtt/2-2*time.Millisecond))
+		if !s.resent() { // or we could not tell which copy arrived
+			rtt := now.Sub(s.sentAt)
+			out.window.measured(rtt)
+			out.window.acknowledged(s.cost(), inFlight, rtt)
+			passed = later(passed, s.sentAt.Add(-out.window.rtt/2-2*time.Millisecond))
 		}
+		out.inFlight -= s.cost()
+		s.body.recycle()
+		s.body, s.acked, progress = nil, true, true
 	}
-	for len(out.unacked) > 0 && out.unacked[0].acked {
-		out.unacked[0] = nil
-		out.unacked = out.unacked[1:]
+	for out.unacked.len() > 0 && out.unacked.all()[0].acked {
+		out.unacked.pop()
 	}
 	out.resendBefore(passed, now)
 	return progress
 }
 
-// find returns the segment with this sequence if it was sent and is unacknowledged.
+// probeAnswered returns the time before which unacknowledged payloads should now be sent again. A full peer has no use
+// for them yet, apart from one that fills a gap in what it holds.
+func (out *outbound) probeAnswered() time.Time {
+	probedAt := out.probedAt
+	out.probedAt = time.Time{}
+	if out.peerBuffered < peerRoom {
+		return probedAt
+	}
+	unacked := out.unacked.all()
+	if slices.ContainsFunc(unacked, func(s segment) bool { return s.acked }) && !unacked[0].acked && !unacked[0].sentAt.After(probedAt) {
+		out.resend(&unacked[0])
+	}
+	return probedAt.Add(-repeatToFullPeer)
+}
+
+// find returns the segment with this sequence if it is unacknowledged.
 func (out *outbound) find(sequence int32) *segment {
 	if sequence < 0 || sequence >= out.next {
 		return nil
 	}
-	i := len(out.unacked) - int(out.next-sequence)
-	if i < 0 || out.unacked[i].acked || out.unacked[i].sentAt.IsZero() {
+	unacked := out.unacked.all()
+	i := len(unacked) - int(out.next-sequence)
+	if i < 0 || unacked[i].acked {
 		return nil
 	}
-	return out.unacked[i]
-}
-
-func (out *outbound) grow(acked int) {
-	if !out.shrunkAt.IsZero() {
-		acked /= 16
-	}
-	out.window = min(out.window+acked, maxWindow)
+	return &unacked[i]
 }
 
 func (out *outbound) resendBefore(passed, now time.Time) {
-	for _, s := range out.unacked {
+	unacked := out.unacked.all()
+	for i := range unacked {
+		s := &unacked[i]
 		if s.acked || s.queued {
 			continue
 		}
 		if s.sentAt.After(passed) {
-			if s.resent {
+			if s.resent() {
 				continue
 			}
 			return // and so were all the rest
 		}
-		// One loss or many in a round trip is one sign of congestion. A full peer's silence is none.
-		if s.sentAt.After(out.shrunkAt) && out.peerBuffered < full {
-			out.window, out.shrunkAt = max(out.window*2/3, minWindow), now
+		if out.peerBuffered < full { // a full peer's silence is no sign of congestion
+			out.window.lost(s.sentAt, now)
 		}
 		out.resend(s)
 	}

@@ -23,6 +23,12 @@ const (
 	smallPayload = 4 << 10
 	smallRun     = 8
 
+	// An acknowledgement waits at most ackDelay for a payload to go with, or until it covers ackEvery payloads.
+	// echoMargin, in milliseconds, is added to the round trip, so that an SDK does not take the wait for a loss.
+	ackDelay   = 5 * time.Millisecond
+	ackEvery   = 16
+	echoMargin = 20
+
 	// An SDK repeats an unacknowledged payload after 1.5 round trips, but at least every 10 s. stalledRTT, in
 	// milliseconds, is a round trip that gets those 10 s.
 	stalledRTT = 8000
@@ -51,7 +57,7 @@ type pacer struct {
 
 	withheld []int32 // at most one
 	acks     []int32
-	ackDue   bool
+	ackDue   bool // the acknowledgement must not wait
 
 	stamp   uint16 // the sender's clock in its latest payload, from which it works out the round trip
 	stampAt time.Time
@@ -61,48 +67,53 @@ type pacer struct {
 }
 
 // heard takes note of any payload.
-func (in *inbound) heard(p *xgress.Payload, now time.Time) {
-	in.ackDue, in.echoDue = true, true
-	in.stamp, in.stampAt = p.RTT, now
+func (in *inbound) heard(p *payload, now time.Time) {
+	in.stamp, in.stampAt, in.echoDue = p.stamp, now, true
 }
 
 // repeated answers a payload that we already have.
-func (in *inbound) repeated(p *xgress.Payload) {
-	if len(in.withheld) > 0 && in.withheld[0] == p.Sequence {
+func (in *inbound) repeated(p *payload) {
+	in.ackDue = true
+	if len(in.withheld) > 0 && in.withheld[0] == p.sequence {
 		in.wasted = true
 		return
 	}
-	in.acks = append(in.acks, p.Sequence)
-	if p.Sequence == 0 && len(p.Data)+len(p.Headers) == 0 && !p.IsCircuitStartFlagSet() {
+	in.acks = append(in.acks, p.sequence)
+	if p.sequence == 0 && p.body == nil && !p.announces && !p.has(xgress.PayloadFlagCircuitStart) {
 		in.peerProbes = true
 	}
 }
 
 // dropped slows the sender of a payload for which there was no memory.
 func (in *inbound) dropped() {
-	in.wasted, in.pace = true, stopped
+	in.wasted, in.ackDue, in.pace = true, true, stopped
 	if in.drained() && !in.nextTooLarge {
 		in.pace = lockstep
 	}
 }
 
-// kept acknowledges a new payload, unless that would bring more than the circuit should hold.
-func (in *inbound) kept(p *xgress.Payload) {
+// kept acknowledges a new payload, unless that would bring more than the circuit should hold. The acknowledgement may
+// wait for company if the payload came as expected and its sender is not waiting.
+func (in *inbound) kept(sequence int32, size int, expected bool) {
 	in.small = min(in.small+1, smallRun)
-	if len(p.Data) >= smallPayload {
+	if size >= smallPayload {
 		in.small = 0
 	}
 	in.release()
+	over := in.overShare()
 	switch {
-	case in.overShare() && len(p.Data) > 0:
-		in.pace, in.withheld = stopped, append(in.withheld, p.Sequence)
-		return
-	case in.overShare():
+	case over:
 		in.pace = stopped
 	case in.pace == stopped || !in.mayOpen():
 		in.pace = lockstep
 	}
-	in.acks = append(in.acks, p.Sequence)
+	if over && size > 0 {
+		in.withheld = append(in.withheld, sequence)
+	} else {
+		in.acks = append(in.acks, sequence)
+	}
+	mayWait := expected && in.pace == open && !in.peerFinished && size < smallMessage && len(in.acks) < ackEvery
+	in.ackDue = in.ackDue || !mayWait
 	in.relax()
 }
 
@@ -156,12 +167,13 @@ func (in *inbound) mayOpen() bool {
 	return in.small == smallRun || in.account.Spare(memory.Received, share) > 0
 }
 
-// ack fills in the acknowledgement that is due. It returns how many copies without the sequences should follow it.
-func (in *inbound) ack(ack *xgress.Acknowledgement, now time.Time) (copies int) {
-	ack.Sequence, ack.RecvBufferSize = in.acks, in.reportedSize()
-	ack.RTT, copies = in.echo(now)
-	in.acks, in.ackDue, in.echoDue, in.wasted = nil, false, false, false
-	return copies
+// ack returns the acknowledgement to send, which is valid until the next payload, and how many copies without its
+// sequences should follow it.
+func (in *inbound) ack(now time.Time) (ack acknowledgement, copies int) {
+	ack = acknowledgement{sequences: in.acks, buffered: in.reportedSize()}
+	ack.echo, copies = in.echo(now)
+	in.acks, in.ackDue, in.echoDue, in.wasted = in.acks[:0], false, false, false
+	return ack, copies
 }
 
 func (in *inbound) reportedSize() uint32 {
@@ -183,7 +195,7 @@ func (in *inbound) echo(now time.Time) (clock uint16, copies int) {
 	switch {
 	case in.slowed > 0 && wantRepeats:
 		copies, in.slowed = min(in.slowed*3/2, rttSteps), 0
-		return senderNow, copies
+		return senderNow - echoMargin, copies
 	case in.wasted && !wantRepeats:
 		if in.slowed < rttSteps {
 			copies = stepsPerRepeat - 1
@@ -191,7 +203,7 @@ func (in *inbound) echo(now time.Time) (clock uint16, copies int) {
 		}
 		return senderNow - stalledRTT, copies
 	case in.echoDue && in.slowed == 0:
-		return in.stamp, 0
+		return in.stamp - echoMargin, 0
 	}
 	return 0, 0 // no measurement
 }

@@ -2,49 +2,127 @@ package link
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/inspect"
-	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
 )
 
 const (
-	readBuffer = 16 << 10 // one TLS record
-	// frameHeader ends with the lengths of the headers and of the body, four bytes each.
-	frameHeader, headersLengthAt, bodyLengthAt = 20, 12, 16
+	readBuffer = 4 << 10 // larger bodies bypass it
 	// maxFrame bounds what one message can make us allocate. An SDK sends each Write as one message, of any size.
 	maxFrame = 64 << 20
 )
 
 var errUnrouted = errors.New("the router removed the circuit")
 
-func readMessage(in *bufio.Reader) (*channel.Message, error) {
-	header, err := in.Peek(frameHeader)
+// peekFrame returns what the next frame says of itself, and consumes nothing.
+func peekFrame(in *bufio.Reader) (contentType int32, headers, body int, err error) {
+	start, err := in.Peek(frameHeader)
 	if err != nil {
-		return nil, err
+		return 0, 0, 0, err
 	}
-	if size := uint64(binary.LittleEndian.Uint32(header[headersLengthAt:])) + uint64(binary.LittleEndian.Uint32(header[bodyLengthAt:])); size > maxFrame {
-		return nil, fmt.Errorf("not a router's message, or one over the limit of %d MiB", maxFrame>>20)
+	headersLength, bodyLength := le.Uint32(start[headersLengthAt:]), le.Uint32(start[bodyLengthAt:])
+	if string(start[:len(frameMagic)]) != frameMagic || uint64(headersLength)+uint64(bodyLength) > maxFrame {
+		return 0, 0, 0, fmt.Errorf("not a router's message, or one over the limit of %d MiB", maxFrame>>20)
+	}
+	return int32(le.Uint32(start[contentTypeAt:])), int(headersLength), int(bodyLength), nil
+}
+
+func readMessage(in *bufio.Reader) (*channel.Message, error) {
+	if _, _, _, err := peekFrame(in); err != nil {
+		return nil, err
 	}
 	return channel.ReadV2(in)
 }
 
+// take consumes n bytes, which are valid until the next read.
+func take(in *bufio.Reader, n int) ([]byte, error) {
+	if n > in.Size() {
+		b := make([]byte, n)
+		_, err := io.ReadFull(in, b)
+		return b, err
+	}
+	b, err := in.Peek(n)
+	_, _ = in.Discard(len(b)) // they are buffered
+	return b, err
+}
+
 func (l *Link) read(in *bufio.Reader) {
 	for {
-		msg, err := readMessage(in)
-		if err == nil {
-			l.heard.Add(1)
-			err = l.dispatch(msg)
-		}
-		if err != nil {
+		if err := l.readFrame(in); err != nil {
 			l.fail(err)
 			return
 		}
 	}
+}
+
+// readFrame reads one message and acts on it.
+func (l *Link) readFrame(in *bufio.Reader) error {
+	contentType, headers, body, err := peekFrame(in)
+	if err != nil {
+		return err
+	}
+	l.heard.Add(1)
+	if contentType != edge.ContentTypeXgPayload && contentType != edge.ContentTypeXgAcknowledgement {
+		msg, err := channel.ReadV2(in)
+		if err != nil {
+			return err
+		}
+		return l.dispatch(msg)
+	}
+
+	start, err := take(in, frameHeader+headers)
+	if err != nil {
+		return err
+	}
+	h, err := parseHeaders(start[frameHeader:])
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	circuit := l.circuits[h.connID]
+	l.mu.Unlock()
+	switch {
+	case circuit == nil:
+		_, err = in.Discard(body)
+		return err
+	case contentType == edge.ContentTypeXgAcknowledgement:
+		return readAck(in, circuit, h, body)
+	case !h.hasSequence:
+		return errBadFrame
+	}
+	return readPayload(in, circuit, h.payload, body)
+}
+
+func readPayload(in *bufio.Reader, circuit *Circuit, p payload, size int) (err error) {
+	p.skipped = size > usualPayload && !circuit.account.Fits(size)
+	if p.skipped {
+		_, err = in.Discard(size)
+	} else {
+		p.body = newBuffer(size)
+		_, err = io.ReadFull(in, p.body.data())
+	}
+	if err == nil {
+		circuit.receive(p)
+	}
+	return err
+}
+
+func readAck(in *bufio.Reader, circuit *Circuit, h frameHeaders, size int) error {
+	body, err := take(in, size)
+	if err != nil {
+		return err
+	}
+	var few [ackEvery]int32
+	sequences, err := parseSequences(few[:0], body)
+	if err == nil {
+		circuit.acknowledged(acknowledgement{sequences: sequences, buffered: h.buffered, echo: h.stamp})
+	}
+	return err
 }
 
 func (l *Link) dispatch(msg *channel.Message) error {
@@ -67,7 +145,9 @@ func (l *Link) dispatch(msg *channel.Message) error {
 		}
 		l.reply(msg, answer)
 	case circuit != nil:
-		return circuit.handle(msg)
+		if msg.ContentType == edge.ContentTypeStateClosed {
+			circuit.unrouted(errUnrouted)
+		}
 	case binding != nil:
 		binding.handle(msg)
 	case msg.ContentType == edge.ContentTypeDial:
@@ -105,24 +185,4 @@ func (l *Link) discardReply(msg *channel.Message) {
 	if name, ok := msg.GetStringHeader(edge.CircuitIdHeader); ok && msg.ContentType == edge.ContentTypeStateConnected {
 		l.send(newCircuitClose(name))
 	}
-}
-
-func (c *Circuit) handle(msg *channel.Message) error {
-	switch msg.ContentType {
-	case edge.ContentTypeXgPayload:
-		payload, err := xgress.UnmarshallPayload(msg)
-		if err != nil {
-			return err
-		}
-		c.receive(payload)
-	case edge.ContentTypeXgAcknowledgement:
-		ack, err := xgress.UnmarshallAcknowledgement(msg)
-		if err != nil {
-			return err
-		}
-		c.acknowledged(ack)
-	case edge.ContentTypeStateClosed:
-		c.unrouted(errUnrouted)
-	}
-	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/xgress"
@@ -30,6 +31,10 @@ type router struct {
 	deaf     bool          // answers and forwards nothing
 	frozen   chan struct{} // if set, reads nothing until it is closed
 	stripKey bool
+	// If rate is set, the dialer's messages queue for a line of that many bytes a second, and then take delay.
+	rate     int
+	delay    time.Duration
+	lineFree time.Time
 	// intercept, if set, sees each payload and may swallow it.
 	intercept func(*xgress.Payload) (swallow bool)
 	bind      *channel.Message
@@ -186,6 +191,11 @@ func (r *router) forward(from *port, msg *channel.Message) {
 	}
 	msg.PutUint32Header(edge.ConnIdHeader, id)
 	pass := func() { to.out <- msg }
+	if r.rate > 0 && from == r.dialer {
+		r.lineFree = later(r.lineFree, time.Now()).Add(time.Duration(len(msg.Body)+100) * time.Second / time.Duration(r.rate))
+		time.AfterFunc(time.Until(r.lineFree)+r.delay, pass)
+		return
+	}
 	switch dice := r.random.Float64(); {
 	case dice < r.loss:
 	case dice < 2*r.loss:

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/openziti/channel/v4"
 	"github.com/openziti/metrics"
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
@@ -63,9 +64,10 @@ func (s *sdkSender) carry(x *xgress.Xgress) {
 			return
 		case p := <-s.arrivals:
 			time.Sleep(time.Duration(int16(p.RTT+1-uint16(time.Now().UnixMilli()))) * time.Millisecond)
-			s.circuit.receive(p)
+			s.circuit.receive(payload{sequence: p.Sequence, flags: xgress.Flag(p.Flags), stamp: p.RTT, body: bufferOf(p.Data)})
 		case <-s.circuit.link.work:
-			for _, msg := range s.circuit.takeTurn(nil) {
+			for out := bytes.NewBuffer(s.circuit.takeTurn(nil)); out.Len() > 0; {
+				msg, _ := channel.ReadV2(out)
 				if ack, err := xgress.UnmarshallAcknowledgement(msg); err == nil && msg.ContentType == edge.ContentTypeXgAcknowledgement {
 					_ = x.SendAcknowledgement(ack)
 				}

@@ -31,9 +31,13 @@ func sendAll(c *Circuit, data []byte, chunk int) error {
 
 // readAll returns a nil error only for a clean end.
 func readAll(c *Circuit) ([]byte, error) {
+	return readWith(c.Next)
+}
+
+func readWith(next func() ([]byte, error)) ([]byte, error) {
 	var all []byte
 	for {
-		data, err := c.Next()
+		data, err := next()
 		if errors.Is(err, io.EOF) {
 			return all, nil
 		}
@@ -46,7 +50,7 @@ func readAll(c *Circuit) ([]byte, error) {
 
 func wantWhole(t *testing.T, c *Circuit, want []byte) {
 	t.Helper()
-	if got, err := readAll(c); err != nil || !bytes.Equal(got, want) {
+	if got, err := readWith(c.NextJoined); err != nil || !bytes.Equal(got, want) {
 		t.Errorf("got %d of %d bytes, then %v", len(got), len(want), err)
 	}
 }
@@ -146,10 +150,10 @@ func TestABrokenStreamNeverLooksFinishedAndNeverHangs(t *testing.T) {
 			_ = sendAll(hosted, []byte("lost, then whole"), 6)
 		},
 		"the host ends the circuit with no FIN": func(_ *router, hosted *Circuit) {
-			hosted.begin(&xgress.Payload{Flags: uint32(xgress.PayloadFlagCircuitEnd)}, nil)
+			hosted.begin(&payload{flags: xgress.PayloadFlagCircuitEnd}, nil)
 		},
 		"a payload is not the host's": func(_ *router, hosted *Circuit) {
-			hosted.begin(&xgress.Payload{Data: noise(1, 40)}, nil)
+			hosted.begin(&payload{body: bufferOf(noise(1, 40))}, nil)
 			_ = hosted.CloseWrite()
 		},
 	} {
@@ -245,6 +249,19 @@ func TestAPauseOfThisProcessIsNotThePeersSilence(t *testing.T) {
 	})
 }
 
+func TestAForgedMessageBreaksAJoinedRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dialed, hosted := newRouter(t).pair(true)
+		_, _ = hosted.Write([]byte("start"))
+		hosted.begin(&payload{body: bufferOf(noise(1, 40))}, nil)
+		_ = hosted.CloseWrite()
+		synctest.Wait()
+		if got, err := readWith(dialed.NextJoined); !errors.Is(err, errForged) || len(got) > len("start") {
+			t.Errorf("got %q and %v", got, err)
+		}
+	})
+}
+
 func TestAnIdleCircuitRunsNoTimer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dialed, hosted := newRouter(t).pair(true)
@@ -259,21 +276,4 @@ func TestAnIdleCircuitRunsNoTimer(t *testing.T) {
 			c.mu.Unlock()
 		}
 	})
-}
-
-func BenchmarkEncryptedStream(b *testing.B) {
-	dialed, hosted := newRouter(b).pair(true)
-	go func() {
-		for err := error(nil); err == nil; {
-			_, err = hosted.Next()
-		}
-	}()
-	message := noise(1, 64<<10-256)
-	b.SetBytes(int64(len(message)))
-	b.ReportAllocs()
-	for b.Loop() {
-		if _, err := dialed.Write(message); err != nil {
-			b.Fatal(err)
-		}
-	}
 }

@@ -1,32 +1,22 @@
 package link
 
 import (
-	"bufio"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
+	"runtime"
+	"time"
 
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/ziti/edge"
 )
 
-// writeBuffer gathers small messages into one TLS record. Larger ones bypass it.
-const writeBuffer = 16 << 10
+// writeAbove is how much the writer gathers before it writes, if there is that much to send.
+const writeAbove = 48 << 10
 
-// writeMessage marshals all but the body, which MarshalV2 would copy into a new buffer.
 func writeMessage(out io.Writer, msg *channel.Message) error {
-	body := msg.Body
-	msg.Body = nil
-	head, err := channel.MarshalV2(msg)
-	if msg.Body = body; err != nil {
-		return err
-	}
-	binary.LittleEndian.PutUint32(head[bodyLengthAt:], uint32(len(body)))
-	if _, err = out.Write(head); err == nil && len(body) > 0 {
-		_, err = out.Write(body)
-	}
+	_, err := out.Write(appendMessage(nil, msg))
 	return err
 }
 
@@ -37,37 +27,48 @@ func newCircuitClose(name string) *channel.Message {
 // write sends the link's own messages first, then gives each circuit one turn, so that a bulk transfer holds up a
 // small request by one message at most.
 func (l *Link) write() {
-	out := bufio.NewWriterSize(l.conn, writeBuffer)
-	var batch []*channel.Message
+	var out []byte
+	var messages []*channel.Message
 	var turns []*Circuit
-	for {
+	var err error
+	var yielded bool
+	flush := func(above int) {
+		if len(out) <= above {
+			return
+		}
+		signal(l.spoke)
+		if err == nil {
+			err = writeAtOnce(l.conn, out)
+		}
+		out = out[:0]
+	}
+	for err == nil {
 		l.mu.Lock()
-		batch, l.outbox = l.outbox, batch[:0]
+		messages, l.outbox = l.outbox, messages[:0]
 		turns, l.turns = l.turns, turns[:0]
 		spent := l.retired && len(l.circuits)+len(l.bindings)+len(l.replies) == 0
+		busy := len(l.circuits) > 1
 		l.mu.Unlock()
 
+		for _, msg := range messages {
+			out = appendMessage(out, msg)
+			flush(writeAbove)
+		}
 		for _, c := range turns {
-			batch = c.takeTurn(batch)
+			out = c.takeTurn(out)
+			flush(writeAbove)
 		}
-		var err error
-		for _, msg := range batch {
-			if err == nil {
-				err = writeMessage(out, msg)
-			}
-		}
-		idle := len(batch)+len(turns) == 0
-		clear(batch)
+		clear(messages)
 		clear(turns)
-		if err == nil && idle {
-			err = out.Flush()
-		}
 		switch {
-		case err != nil:
-			l.fail(err)
-			return
-		case !idle:
-			signal(l.spoke)
+		case len(messages)+len(turns) > 0:
+		case len(out) > 0 && busy && !yielded:
+			// Flows that were woken together answer together. One write for all costs less than one for each.
+			yielded = true
+			runtime.Gosched()
+		case len(out) > 0:
+			yielded = false
+			flush(0)
 		case spent:
 			l.Close()
 			return
@@ -79,6 +80,7 @@ func (l *Link) write() {
 			}
 		}
 	}
+	l.fail(err)
 }
 
 func (l *Link) send(msg *channel.Message) { l.enqueue(msg, nil) }
@@ -138,6 +140,26 @@ func (l *Link) schedule(c *Circuit) {
 	}
 	l.mu.Unlock()
 	signal(l.work)
+}
+
+// delayAck has c.flushAck called within ackDelay. The circuits share one timer, so their acknowledgements share a write.
+func (l *Link) delayAck(c *Circuit) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.delayedAcks = append(l.delayedAcks, c)
+	if len(l.delayedAcks) == 1 {
+		time.AfterFunc(ackDelay, l.flushAcks)
+	}
+}
+
+func (l *Link) flushAcks() {
+	l.mu.Lock()
+	circuits := l.delayedAcks
+	l.delayedAcks = nil
+	l.mu.Unlock()
+	for _, c := range circuits {
+		c.flushAck()
+	}
 }
 
 func (l *Link) forget(c *Circuit) {
