@@ -169,11 +169,17 @@ func TestTheUpstreamMayBeAService(t *testing.T) {
 		c.PutServices(t, harness.HostedByRouter("dns", harness.Intercept("udp,tcp", intercepted, 53),
 			fmt.Sprintf(`{"forwardProtocol":true,"allowedProtocols":["udp","tcp"],"address":"%s","port":53}`, server.Addr())))
 		check(t, c.WorkloadZone().Set("db.default.svc.cluster.local", "A 192.0.2.9"))
-		for _, scheme := range []string{"udp://", "tcp://"} {
-			pod := c.NewPod(t, harness.PodOptions{Direct: true, Env: map[string]string{"WORKLOAD_DNS_UPSTREAM": scheme + intercepted}})
+		// One pod has the router's name in /etc/hosts, and the other must ask its second nameserver.
+		twoServers := cluster.PodSpec{ResolvConf: cluster.ResolvConf + fmt.Sprintln("nameserver", server.Addr())}
+		for scheme, options := range map[string]harness.PodOptions{"udp://": {Direct: true}, "tcp://": {PodSpec: twoServers}} {
+			options.Env = map[string]string{"WORKLOAD_DNS_UPSTREAM": scheme + intercepted}
+			pod := c.NewPod(t, options)
 			pod.Up(t)
 			r.expect(t, pod, "db.default", "192.0.2.9")
 			r.expect(t, pod, "missing.example.test")
+			if reply := pod.Query(t, "udp", cluster.PublicHost, dns.TypeA); len(reply.Answer) != 1 { // no second nameserver helps here
+				t.Errorf("over %s:\n%s", scheme, reply)
+			}
 		}
 	})
 }

@@ -3,6 +3,7 @@ package underlay
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"strings"
@@ -200,6 +201,31 @@ func BenchmarkExchange(b *testing.B) {
 	for b.Loop() {
 		if _, err := askText(b.Context(), d); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+func TestOnlyHopsFallBackToTheOtherNameservers(t *testing.T) {
+	d := dialer(Config{
+		Workload:   []Upstream{{Addr: netip.MustParseAddrPort("192.0.2.53:53")}},
+		ResolvConf: file(t, "nameserver 127.0.0.1\nnameserver 192.0.2.53\nnameserver 192.0.2.54\n"),
+	})
+	d.UseOverlay(func(context.Context, string, netip.AddrPort, []byte) ([]byte, bool, error) { return nil, false, nil })
+	for l, want := range map[lookup]string{
+		{}:              "[192.0.2.53:53] direct; [192.0.2.54:53] direct; ",
+		{backend: true}: "[192.0.2.53:53] overlay; ",
+	} {
+		groups, _ := d.groupsFor(l)
+		got := ""
+		for _, group := range groups {
+			way := "direct"
+			if group.overlay != nil {
+				way = "overlay"
+			}
+			got += fmt.Sprintf("%v %s; ", group.list, way)
+		}
+		if got != want {
+			t.Errorf("%+v asks %s, want %s", l, got, want)
 		}
 	}
 }
