@@ -75,7 +75,7 @@ func (t *Table) addresses() iter.Seq2[string, *group] {
 	}
 }
 
-// conflicts pairs each offer with a rival in its own lane and in each lane whose sources include its own.
+// conflicts pairs each offer with an equally wide one that overlaps it, in its own lane or in one with wider sources.
 func (g *group) conflicts(services []*service.Service) iter.Seq2[span, span] {
 	return func(yield func(span, span) bool) {
 		all := offers(g.members, services)
@@ -88,7 +88,7 @@ func (g *group) conflicts(services []*service.Service) iter.Seq2[span, span] {
 				if source.Bits() > offer.source.Bits() {
 					continue
 				}
-				if other, ok := rival(all, lane{source, offer.protocol}, offer); ok && !yield(offer, other) {
+				if other, ok := findOverlap(all, lane{source, offer.protocol}, offer); ok && !yield(offer, other) {
 					return
 				}
 			}
@@ -96,9 +96,9 @@ func (g *group) conflicts(services []*service.Service) iter.Seq2[span, span] {
 	}
 }
 
-// rival finds in lane l the first offer of another service that is as wide as offer and overlaps it.
+// findOverlap finds in lane l the first offer of another service that is as wide as offer and overlaps it.
 // The offers are sorted by lane, width and port.
-func rival(all []span, l lane, offer span) (span, bool) {
+func findOverlap(all []span, l lane, offer span) (span, bool) {
 	first, _ := slices.BinarySearchFunc(all, offer, func(s, offer span) int {
 		return cmp.Or(s.compare(l), cmp.Compare(s.width, offer.width), cmp.Compare(s.ports.High, offer.ports.Low))
 	})

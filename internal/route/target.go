@@ -39,7 +39,8 @@ func ParseTarget(text string) (Target, error) {
 		target.Addr = addr.Unmap().WithZone("")
 		return target, nil
 	}
-	if target.Name = strings.ToLower(strings.TrimSuffix(target.Text, ".")); target.Name == "" {
+	target.Name = strings.ToLower(strings.TrimSuffix(target.Text, "."))
+	if target.Name == "" {
 		return Target{}, fmt.Errorf("%q has no host", text)
 	}
 	return target, nil

@@ -91,7 +91,8 @@ func parseHosts(kind string, data json.RawMessage, serviceID string, id Identity
 		config, err := decode[struct {
 			Terminators []json.RawMessage `json:"terminators"`
 		}](data)
-		if terminators = config.Terminators; err != nil || len(terminators) == 0 {
+		terminators = config.Terminators
+		if err != nil || len(terminators) == 0 {
 			log.add("%v; not hosted", cmp.Or(err, errNoEntry("terminators")))
 			return nil
 		}
@@ -139,7 +140,8 @@ func (h *Host) setProtocol(config hostConfig, log problems) (err error) {
 		h.Protocol, err = ParseProtocol(config.Protocol)
 		return inField("protocol", err)
 	}
-	if h.AllowedProtocols = parseProtocols(config.AllowedProtocols, "allowedProtocols", log); len(h.AllowedProtocols) == 0 {
+	h.AllowedProtocols = parseProtocols(config.AllowedProtocols, "allowedProtocols", log)
+	if len(h.AllowedProtocols) == 0 {
 		return errNoEntry("allowedProtocols")
 	}
 	return nil
@@ -169,12 +171,14 @@ func (h *Host) setAddress(config hostConfig, log problems) (err error) {
 
 func (h *Host) setPort(config hostConfig, log problems) error {
 	if !config.ForwardPort {
-		if h.Port = config.Port; h.Port == 0 {
+		h.Port = config.Port
+		if h.Port == 0 {
 			return errors.New("port is missing or 0")
 		}
 		return nil
 	}
-	if h.AllowedPorts = parsePortRanges(config.AllowedPorts, "allowedPortRanges", log); len(h.AllowedPorts) == 0 {
+	h.AllowedPorts = parsePortRanges(config.AllowedPorts, "allowedPortRanges", log)
+	if len(h.AllowedPorts) == 0 {
 		return errNoEntry("allowedPortRanges")
 	}
 	return nil
@@ -195,7 +199,8 @@ func (h *Host) setProxy(config *proxyConfig) (err error) {
 
 func (h *Host) setListenOptions(o listenOptions, serviceID string, id Identity) (err error) {
 	h.MaxRouters = cmp.Or(max(o.MaxConnections, 0), defaultMaxRouters)
-	if h.CostPrecedence, err = o.costPrecedence(serviceID, id); err != nil {
+	h.CostPrecedence, err = o.costPrecedence(serviceID, id)
+	if err != nil {
 		return inField("listenOptions.precedence", err)
 	}
 	timeout, err := parseDuration(o.Timeout)

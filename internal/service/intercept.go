@@ -120,10 +120,12 @@ func parseIntercept(kind string, data []byte, id Identity, log problems) (*Inter
 		// An empty list would admit every source.
 		return nil, errNoEntry("allowedSourceAddresses")
 	}
-	if i.terminator, err = parseTemplate(config.DialOptions.Identity, id); err != nil {
+	i.terminator, err = parseTemplate(config.DialOptions.Identity, id)
+	if err != nil {
 		return nil, fmt.Errorf("dialOptions.identity: %w", err)
 	}
-	if i.sourceAddr, err = parseTemplate(config.SourceIP, id); err != nil {
+	i.sourceAddr, err = parseTemplate(config.SourceIP, id)
+	if err != nil {
 		return nil, fmt.Errorf("sourceIp: %w", err)
 	}
 	return i, nil

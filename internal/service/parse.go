@@ -39,13 +39,15 @@ func (s *Service) parseDialSide(raw Raw, id Identity, log problems) {
 	var err error
 	if kind, data := raw.first(interceptV1, clientV1); kind != "" {
 		log := log.within(kind)
-		if s.Intercept, err = parseIntercept(kind, data, id, log); err != nil {
+		s.Intercept, err = parseIntercept(kind, data, id, log)
+		if err != nil {
 			log.add("%v; not intercepted", err)
 		}
 	}
 	if kind, data := raw.first(proxyV1); kind != "" {
 		log := log.within(kind)
-		if s.Proxy, err = parseProxy(data, log); err != nil {
+		s.Proxy, err = parseProxy(data, log)
+		if err != nil {
 			log.add("%v; no listener", err)
 		}
 	}

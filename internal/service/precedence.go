@@ -53,7 +53,8 @@ func (o listenOptions) costPrecedence(serviceID string, id Identity) (CostPreced
 	}
 	if o.Precedence != "" {
 		var err error
-		if s.Precedence, err = ParsePrecedence(o.Precedence); err != nil {
+		s.Precedence, err = ParsePrecedence(o.Precedence)
+		if err != nil {
 			return s, err
 		}
 	}

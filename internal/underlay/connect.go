@@ -37,7 +37,8 @@ func (d *Dialer) DialFrom(ctx context.Context, network, address string, source n
 	if host != "" {
 		lookupCtx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 		defer cancel()
-		if found, err = d.resolve(lookupCtx, lookup{host: host, ndots: math.MaxInt, backend: true}); err != nil {
+		found, err = d.resolve(lookupCtx, lookup{host: host, ndots: math.MaxInt, backend: true})
+		if err != nil {
 			return nil, fmt.Errorf("cannot resolve %s: %w", host, err)
 		}
 	}
@@ -108,7 +109,8 @@ func (d *Dialer) connect(ctx context.Context, network string, to, source netip.A
 		if !source.Addr().IsUnspecified() && source.Addr().Is4() != to.Addr().Is4() {
 			return nil, fmt.Errorf("source %s is of another address family", source.Addr())
 		}
-		if dialer.LocalAddr = net.TCPAddrFromAddrPort(source); network == "udp" {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(source)
+		if network == "udp" {
 			dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
 		}
 	}
