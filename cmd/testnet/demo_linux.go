@@ -35,7 +35,8 @@ func demo(binary string, shell bool) error {
 	if err != nil {
 		return err
 	}
-	if binary, err = filepath.Abs(binary); err != nil {
+	binary, err = filepath.Abs(binary)
+	if err != nil {
 		return err
 	}
 	if !sandbox.Inside() {
@@ -61,7 +62,8 @@ func runSandboxed() error {
 	defer stop()
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", os.Args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if foreground, err := unix.IoctlGetInt(0, unix.TIOCGPGRP); err == nil && foreground == unix.Getpgrp() {
+	foreground, err := unix.IoctlGetInt(0, unix.TIOCGPGRP)
+	if err == nil && foreground == unix.Getpgrp() {
 		defer func() { // take the terminal back from the pod's shell
 			signal.Ignore(syscall.SIGTTOU)
 			_ = unix.IoctlSetPointerInt(0, unix.TIOCSPGRP, foreground)

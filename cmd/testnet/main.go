@@ -34,7 +34,8 @@ func main() {
 		os.Exit(2)
 	}
 	if err := demo(flags.Arg(1), *shell); err != nil {
-		if _, reported := errors.AsType[*exec.ExitError](err); !reported { // by the sandboxed run itself
+		_, reported := errors.AsType[*exec.ExitError](err)
+		if !reported { // by the sandboxed run itself
 			fmt.Fprintln(os.Stderr, "error:", err)
 		}
 		os.Exit(1)

@@ -34,7 +34,7 @@ func (v value) Set(text string) error { return v.set(text) }
 func (v value) Type() string          { return v.kind }
 func (value) String() string          { return "" }
 
-// parsed takes a value as people save it, with a BOM, quotes or stray spaces.
+// parsed is a value that parse reads, after any BOM, quotes and stray spaces have been removed.
 func parsed[T any](into *T, kind string, parse func(string) (T, error)) pflag.Value {
 	return value{kind, func(text string) (err error) {
 		*into, err = parse(textfile.Value(text))
@@ -119,10 +119,12 @@ func parseInteger(text string) (int, error) {
 
 // parseDuration takes a bare number as seconds.
 func parseDuration(text string) (time.Duration, error) {
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil && seconds >= 0 && seconds <= math.MaxInt32 {
+	seconds, err := strconv.ParseFloat(text, 64)
+	if err == nil && seconds >= 0 && seconds <= math.MaxInt32 {
 		return time.Duration(seconds * float64(time.Second)), nil
 	}
-	if d, err := time.ParseDuration(text); err == nil && d >= 0 {
+	d, err := time.ParseDuration(text)
+	if err == nil && d >= 0 {
 		return d, nil
 	}
 	return 0, errors.New("want a time such as 5, 500ms or 2m")
@@ -137,7 +139,8 @@ func parsePort(text string) (uint16, error) {
 }
 
 func parseHost(text string) (string, error) {
-	if addr, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil {
+	addr, err := netip.ParseAddr(strings.Trim(text, "[]"))
+	if err == nil {
 		return addr.String(), nil
 	}
 	if _, err := service.ParseName(text); err != nil {
@@ -168,8 +171,9 @@ func parseDNSAddr(text string) (netip.AddrPort, error) {
 	if strings.HasPrefix(text, ":") && strings.Count(text, ":") == 1 {
 		text = "0.0.0.0" + text
 	}
-	if addr, err := netip.ParseAddr(text); err == nil {
-		return netip.AddrPortFrom(addr, 53), nil
+	ip, err := netip.ParseAddr(text)
+	if err == nil {
+		return netip.AddrPortFrom(ip, 53), nil
 	}
 	addr, err := netip.ParseAddrPort(text)
 	if err != nil || addr.Port() == 0 {
