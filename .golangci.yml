@@ -39,6 +39,7 @@ linters:
           files: ["**/enroll/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/enroll
             - github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi
             - github.com/ziti-sidecar/ziti-sidecar/internal/jwttext
             - github.com/ziti-sidecar/ziti-sidecar/internal/retry
@@ -52,6 +53,7 @@ linters:
           files: ["**/tunnel/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/memory
             - github.com/ziti-sidecar/ziti-sidecar/internal/throttle
             - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/dnsproxy
@@ -87,8 +89,10 @@ linters:
             - "**/internal/memory/**"
             - "**/internal/retry/**"
             - "**/internal/service/**"
+            - "**/internal/stdio/**"
             - "**/internal/textfile/**"
             - "**/internal/throttle/**"
+            - "**/internal/wake/**"
           deny: *project
         relay:
           list-mode: lax
@@ -149,6 +153,8 @@ linters:
           files: ["**/internal/capture/**", "!$test"]
           deny: *project
           allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/retry
+            - github.com/ziti-sidecar/ziti-sidecar/internal/status
             - github.com/ziti-sidecar/ziti-sidecar/internal/throttle
             - github.com/ziti-sidecar/ziti-sidecar/internal/route
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
@@ -162,6 +168,43 @@ linters:
             - github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
             - github.com/ziti-sidecar/ziti-sidecar/internal/fault
+        proxy:
+          list-mode: lax
+          files: ["**/internal/proxy/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/route
+            - github.com/ziti-sidecar/ziti-sidecar/internal/service
+            - github.com/ziti-sidecar/ziti-sidecar/internal/relay
+            - github.com/ziti-sidecar/ziti-sidecar/internal/fault
+        forward:
+          list-mode: lax
+          files: ["**/internal/forward/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/tunnel
+            - github.com/ziti-sidecar/ziti-sidecar/internal/route
+            - github.com/ziti-sidecar/ziti-sidecar/internal/relay
+        edgeapi:
+          list-mode: lax
+          files: ["**/internal/edgeapi/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/fault
+        jwttext:
+          list-mode: lax
+          files: ["**/internal/jwttext/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/textfile
+        logintoken:
+          list-mode: lax
+          files: ["**/internal/logintoken/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/ziti-sidecar/ziti-sidecar/internal/fault
+            - github.com/ziti-sidecar/ziti-sidecar/internal/jwttext
+            - github.com/ziti-sidecar/ziti-sidecar/internal/textfile
         metrics:
           list-mode: lax
           files: ["**/internal/metrics/**", "!$test"]

@@ -130,9 +130,9 @@ func TestTheDocsNameRealTestsAndEveryFolder(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range regexp.MustCompile("`((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(readDoc(t, "reliability.md"), -1) {
+	for _, name := range regexp.MustCompile("`((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(readDoc(t, "testing.md"), -1) {
 		if !strings.Contains(tests, "func "+name[1]+"(") {
-			t.Errorf("reliability.md names %s, which does not exist", name[1])
+			t.Errorf("testing.md names %s, which does not exist", name[1])
 		}
 	}
 }
