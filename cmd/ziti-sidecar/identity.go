@@ -147,7 +147,7 @@ func (s *settings) findToken() (*enroll.Token, error) {
 			WithCheck("the Secret or template that fills it")
 	}
 	return nil, fault.New(fault.IdentityInvalid, "%w at %s, and no token to make one", errNothing, s.identityPath()).
-		WithCheck("that enroll ran with the same volume, ZITI_IDENTITY_DIR and ZITI_IDENTITY_BASENAME; or set ZITI_ENROLL_TOKEN")
+		WithCheck("that ZITI_ENROLL_TOKEN is set, and in a pod that its Secret exists; or that enroll ran with the same volume, ZITI_IDENTITY_DIR and ZITI_IDENTITY_BASENAME")
 }
 
 // awaitCredentials is findCredentials, repeated for up to --identity-wait.
