@@ -110,7 +110,7 @@ func (r *realNetwork) logIn() error {
 // awaitLeader waits until a change succeeds. ziti 2.0 answers CLUSTER_NO_LEADER to changes until it has elected a
 // leader, even in a cluster of one.
 func (r *realNetwork) awaitLeader() error {
-	err := poll(Patience, func() error {
+	err := poll(serverStartTimeout, func() error {
 		var probe entity
 		if err := r.requestAsAdmin(http.MethodPost, "config-types", entity{Name: rand.Text()}, &probe); err != nil {
 			return err

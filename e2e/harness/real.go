@@ -19,6 +19,9 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/sandbox"
 )
 
+// serverStartTimeout allows for a whole cluster that starts on a very busy machine.
+const serverStartTimeout = 3 * time.Minute
+
 // realNetwork is real controllers and routers, run from a copy of the bootstrapped state.
 type realNetwork struct {
 	t        *testing.T // owns the processes
@@ -52,6 +55,9 @@ func startReal(t *testing.T, underlay *cluster.Cluster, options Options) *realNe
 		must(t, r.launch(controller))
 	}
 	must(t, r.setUpPolicies())
+	if options.isHA() {
+		must(t, r.awaitMemberAddresses())
+	}
 	must(t, r.startRouters())
 	return r
 }
@@ -173,7 +179,7 @@ func (r *realNetwork) kill(hop cluster.Hop) {
 }
 
 func (r *realNetwork) awaitPort(hop cluster.Hop) error {
-	return poll(Patience, func() error {
+	return poll(serverStartTimeout, func() error {
 		conn, err := net.Dial("tcp", r.underlay.Address(hop).String())
 		if err != nil {
 			return fmt.Errorf("%s did not start: %w", hop.Host(), err)
@@ -188,7 +194,7 @@ func (r *realNetwork) awaitRouter(hop cluster.Hop) error {
 		return err
 	}
 	address := fmt.Sprintf("tls://%s:%d", hop.Host(), cluster.AdvertisedPort)
-	return poll(Patience, func() error {
+	return poll(serverStartTimeout, func() error {
 		routers, err := list[realRouter](r, "edge-routers")
 		if err != nil {
 			return err

@@ -73,7 +73,7 @@ func (r *realNetwork) awaitRouterHosting(services []string) error {
 			}
 			services = slices.DeleteFunc(services, func(name string) bool { return hosts[name] >= routers })
 			if len(services) == before {
-				return fmt.Errorf("not every router hosts %v", services)
+				return fmt.Errorf("not every router hosts %v: the terminators are %+v", services, listed[:min(len(listed), 10)])
 			}
 			return nil
 		})
