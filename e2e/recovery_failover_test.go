@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"strings"
@@ -13,6 +14,28 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
+
+// awaitStoredControllers waits until the ztAPIs of a pod's identity name every controller.
+func awaitStoredControllers(t *testing.T, c *harness.Cluster, pod *harness.Pod) {
+	t.Helper()
+	harness.Eventually(t, "all controllers in the identity file", func() error {
+		var file struct{ ZtAPIs []string }
+		check(t, json.Unmarshal(readIdentity(t, pod), &file))
+		for i := range c.Options.Controllers {
+			if host := cluster.Controller(i).Host(); !strings.Contains(strings.Join(file.ZtAPIs, " "), "//"+host+":") {
+				return fmt.Errorf("ztAPIs is %q, without %s", file.ZtAPIs, host)
+			}
+		}
+		return nil
+	})
+}
+
+func expectNoAdvertisedDials(t *testing.T, c *harness.Cluster) {
+	t.Helper()
+	if count := c.RefusedAdvertisedDials(t); count != 0 {
+		t.Errorf("%d dials to the advertised port", count)
+	}
+}
 
 // setRecoveryAPIs makes the ztAPIs of a pod's identity the given controllers, behind the ingress.
 func setRecoveryAPIs(t *testing.T, pod *harness.Pod, controllers ...int) {
@@ -43,39 +66,61 @@ func TestFailoverToAControllerInZtAPIs(t *testing.T) {
 		c.Stop(cluster.Controller(1))
 		expectRecoveredToFollowChanges(t, r)
 		expectStreamsIntact(t, open...)
-		if count := c.RefusedAdvertisedDials(t); count != 0 {
-			t.Errorf("%d dials to the advertised port", count)
-		}
+		expectNoAdvertisedDials(t, c)
+	})
+}
+
+func TestAPodEnrolledByTokenStartsWhileTheFirstControllerIsDown(t *testing.T) {
+	harness.Run(t, harness.HA(), func(t *testing.T, c *harness.Cluster) {
+		r := newStreamRig(t, c)
+		c.Stop(cluster.Controller(0))
+		r.run(t)
+		r.awaitRepair(t, "a first start with the first controller down")
+		expectNoAdvertisedDials(t, c)
+	})
+}
+
+// upWithDiscoveredControllers runs a rig whose identities name only the first controller, until it knows the others.
+func upWithDiscoveredControllers(t *testing.T, c *harness.Cluster) *streamRig {
+	t.Helper()
+	r := newStreamRig(t, c)
+	for _, pod := range r.pods() {
+		setRecoveryAPIs(t, pod)
+	}
+	r.run(t)
+	for _, pod := range r.pods() {
+		awaitStoredControllers(t, c, pod)
+	}
+	r.await(t)
+	return r
+}
+
+func TestAPodStartsWithAControllerThatItsLastRunDiscovered(t *testing.T) {
+	harness.Run(t, harness.HA(), func(t *testing.T, c *harness.Cluster) {
+		r := upWithDiscoveredControllers(t, c)
+		r.kill()
+		c.Stop(cluster.Controller(0))
+		r.run(t)
+		r.awaitRepair(t, "a second start with the first controller down")
+		expectNoAdvertisedDials(t, c)
 	})
 }
 
 func TestFailoverToADiscoveredController(t *testing.T) {
-	harness.Run(t, harness.Options{Controllers: 2, NeedsTestnet: "hooks on the API"}, func(t *testing.T, c *harness.Cluster) {
-		r, listed := newStreamRig(t, c), make(chan bool, 100)
-		for _, pod := range r.pods() {
-			setRecoveryAPIs(t, pod)
-		}
-		c.Testnet(t).SetHook(func(w http.ResponseWriter, request *http.Request, api http.Handler) {
-			if api.ServeHTTP(w, request); strings.HasSuffix(request.URL.Path, "/controllers") {
-				listed <- true
-			}
-		})
-		r.run(t)
-		for range r.pods() {
-			harness.Receive(t, "a request for the list of controllers", listed)
-		}
-		r.await(t)
+	harness.Run(t, harness.HA(), func(t *testing.T, c *harness.Cluster) {
+		r := upWithDiscoveredControllers(t, c)
 		open := r.openEach(t)
 		c.Stop(cluster.Controller(0))
 		expectRecoveredToFollowChanges(t, r)
-		for _, pod := range r.pods() { // a whole login, too, works at the other controller
-			c.EndSessions(t, pod.Identity.ID)
+		expectStreamsIntact(t, open...)
+		if !harness.Real() { // a real controller cannot end an OIDC session
+			for _, pod := range r.pods() {
+				c.EndSessions(t, pod.Identity.ID)
+			}
+			expectStreamReset(t, "a stream of the ended session", open[0].app)
+			r.awaitRepair(t, "a new login with the first controller down")
 		}
-		expectStreamReset(t, "a stream of the ended session", open[0].app)
-		r.awaitRepair(t, "ended sessions with the first controller down")
-		if count := c.RefusedAdvertisedDials(t); count != 0 {
-			t.Errorf("%d dials to the advertised port", count)
-		}
+		expectNoAdvertisedDials(t, c)
 	})
 }
 
