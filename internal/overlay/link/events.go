@@ -16,6 +16,9 @@ const (
 	maxProbe = time.Second
 	// peerTimeout is how long a peer may stay silent or leave a gap unfilled. It outlasts a reroute.
 	peerTimeout = time.Minute
+	// droppedTimeout replaces it at a gap that we made by dropping. A busy router forwards repeats only when it has
+	// nothing else to send, so they may have to wait until many other flows have finished.
+	droppedTimeout = 10 * time.Minute
 	// announceTime is how long a dialer may take to act on our announcement that we understand EOF.
 	announceTime = time.Second
 )
@@ -114,12 +117,16 @@ func (c *Circuit) checkPeer() (outOfMemory bool) {
 		c.clock.starved += c.clock.interval
 	}
 	c.clock.silent += c.clock.interval
+	timeout := peerTimeout
+	if c.in.next < c.in.droppedBelow && !c.in.nextTooLarge {
+		timeout = droppedTimeout
+	}
 	switch {
-	case c.clock.silent > peerTimeout:
+	case c.clock.silent > timeout:
 		c.leave(aborting, errPeerSilent)
-	case c.clock.starved > peerTimeout && c.in.nextTooLarge:
+	case c.clock.starved > timeout && c.in.nextTooLarge:
 		return true
-	case c.clock.starved > peerTimeout:
+	case c.clock.starved > timeout:
 		c.leave(aborting, errGap)
 	case c.clock.progress:
 		c.clock.progress, c.clock.interval = false, 0

@@ -39,13 +39,14 @@ type inbound struct {
 	// nextTooLarge is set while the payload that the reader waits for does not fit in the budget.
 	nextTooLarge bool
 
-	next     int32 // the sequence that the stream is waiting for
-	highest  int32 // one past the highest seen
-	early    map[int32]payload
-	ready    queue[*buffer]
-	buffered int   // the cost of early and ready
-	lent     int   // the cost of what the reader is passing on
-	end      error // what follows ready: io.EOF, a failure, or nil while more may come
+	next         int32 // the sequence that the stream is waiting for
+	highest      int32 // one past the highest seen
+	droppedBelow int32 // one past the highest dropped
+	early        map[int32]payload
+	ready        queue[*buffer]
+	buffered     int   // the cost of early and ready
+	lent         int   // the cost of what the reader is passing on
+	end          error // what follows ready: io.EOF, a failure, or nil while more may come
 }
 
 func (in *inbound) held() int { return in.buffered + in.lent }
@@ -76,6 +77,7 @@ func (in *inbound) accept(p payload, now time.Time) {
 		in.nextTooLarge = !fits
 	}
 	if !fits {
+		in.droppedBelow = max(in.droppedBelow, p.sequence+1)
 		in.dropped()
 		p.body.recycle()
 		return

@@ -2,6 +2,7 @@ package link
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -70,6 +71,32 @@ func TestAMessageLargerThanTheBudgetIsShedAndCounted(t *testing.T) {
 		_, err := dialed.Next()
 		if !errors.Is(err, memory.ErrShed) || shed.Load() != 1 || budget.Used() != 0 {
 			t.Errorf("Next returned %v, with %d flows shed and %d bytes used", err, shed.Load(), budget.Used())
+		}
+	})
+}
+
+func TestWhatWeDroppedMayTakeMinutesToComeAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRouterWithin(t, memory.NewBudgetOf(600<<10, func() { t.Error("a flow was shed") }))
+		dialed, hosted := r.pair(false)
+		synctest.Wait()
+		resumed := time.Now().Add(5 * time.Minute)
+		r.set(func() {
+			r.intercept = func(p *xgress.Payload) bool {
+				return p.IsRetransmitFlagSet() && len(p.Data) > 0 && time.Now().Before(resumed)
+			}
+		})
+		data := noise(1, 240<<10)
+		hosted.mu.Lock() // all of it is in flight before the first acknowledgement
+		for part := range slices.Chunk(data, 60<<10) {
+			hosted.out.push(segment{payload: payload{body: bufferOf(part)}})
+		}
+		hosted.settle()
+		hosted.mu.Unlock()
+		time.Sleep(time.Second)
+		_ = hosted.CloseWrite()
+		if wantWhole(t, dialed, data); time.Now().Before(resumed) {
+			t.Error("nothing was dropped")
 		}
 	})
 }
