@@ -50,7 +50,7 @@ func (s *Server) relayRequest(w http.ResponseWriter, r *http.Request, c *client)
 	defer cancel()
 	defer context.AfterFunc(r.Context(), func() { e.followClient(ctx, cancel) })()
 	markSent := sync.OnceFunc(func() { close(e.sent) })
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn:      func(got httptrace.GotConnInfo) { e.origin.Store(got.Conn.(*originConn)) },
 		WroteRequest: func(httptrace.WroteRequestInfo) { markSent() },
 	})
@@ -79,7 +79,7 @@ func (s *Server) relayRequest(w http.ResponseWriter, r *http.Request, c *client)
 			writeRefusal(w, err)
 		},
 	}
-	forwarder.ServeHTTP(w, r.WithContext(ctx)) // it panics with http.ErrAbortHandler if the response breaks off
+	forwarder.ServeHTTP(w, r.WithContext(traced)) // it panics with http.ErrAbortHandler if the response breaks off
 	c.incomplete.Store(false)
 }
 
