@@ -111,7 +111,7 @@ func (d *dialer) attempt(ctx context.Context, request dialRequest, attempt int) 
 			d.keeper.checkSoon()
 		}
 		if refusal.CircuitID != "" {
-			problem.WithAddress("circuit %.40s, dialled through router %s", refusal.CircuitID, conn.router)
+			problem = problem.WithAddress("circuit %.40s, dialled through router %s", refusal.CircuitID, conn.router)
 		}
 		return nil, next, problem
 	}

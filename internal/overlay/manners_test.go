@@ -146,7 +146,7 @@ func TestARequestWorksWithinASecondOfARepair(t *testing.T) {
 	for name, o := range outages {
 		for when, early := range map[string]time.Duration{"waiting": 3210 * time.Millisecond, "new": 0} {
 			t.Run(name+", "+when, func(t *testing.T) {
-				inWorld(t, worldOptions{}, func(t *testing.T, w *world) {
+				inWorld(t, worldOptions{}, func(_ *testing.T, w *world) {
 					p := w.echoPod() // which has no service session for dialling yet
 					o.begin(w)
 					time.Sleep(3 * time.Minute)

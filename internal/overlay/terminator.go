@@ -157,7 +157,7 @@ func (t *terminator) dropEnded() {
 	})
 	for _, b := range ended {
 		if _, refused := errors.AsType[*link.Refusal](b.Err()); refused && !t.isBoundOn(b.conn.router) {
-			t.noteRefusal(b.conn, b.session, b.Err())
+			_ = t.noteRefusal(b.conn, b.session, b.Err()) // the next bind reports its own result
 		}
 	}
 }
