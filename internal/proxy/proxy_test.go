@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -138,10 +139,15 @@ func TestSlowClientsAreBoundedInNumberAndTime(t *testing.T) {
 	open, origin := r.client(t, connectTo("web.ziti:80")), r.accept(t)
 	open.expect(t, established)
 	var slow []end
-	for i := range maxNewClients {
-		slow = append(slow, r.client(t, []string{"", "\x05", "GET http://web.ziti/ HTTP/1.1\r\n"}[i%3]))
+	for i := range maxNewClients + 1 {
+		conn, err := net.Dial("tcp", r.addr)
+		if relay.LeftLocally(err) { // the reset at the limit may overtake the end of the dial
+			continue
+		}
+		client := newEnd(t, conn, err)
+		_, _ = io.WriteString(client, []string{"", "\x05", "GET http://web.ziti/ HTTP/1.1\r\n"}[i%3]) // or this write
+		slow = append(slow, client)
 	}
-	slow = append(slow, r.client(t, ""))
 	for _, client := range slow {
 		_, err := io.ReadAll(client)
 		if err != nil && !relay.LeftLocally(err) {
