@@ -71,7 +71,7 @@ func hostPort(host string, port uint16) string {
 }
 
 // DialTLS connects to a hop and completes the handshake for hop.Host, whatever server name config has.
-// While nothing answers and someone is waiting, it starts over twice a second and keeps the earlier attempts, so
+// While TCP gets no answer and someone is waiting, it starts over twice a second and keeps the earlier attempts, so
 // config's callbacks may run concurrently. It gives up at the first clear failure, or after 7 s. Errors are *fault.Error.
 func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls.Conn, error) {
 	proxy, err := d.proxyFor(hop)
@@ -88,10 +88,12 @@ func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 
+	var turns handshakeTurns
 	// A clear failure wins the race just as a connection does. Only those that ran out of time lose.
 	last, winner, failures := race[*attempt]{attempts: int(dialTimeout / redialEvery), stagger: redialEvery, demand: hop.Demand,
+		admit: turns.available,
 		try: func(ctx context.Context, _ int) (*attempt, error) {
-			a := &attempt{hop: hop, proxy: proxy, now: config.Time}
+			a := &attempt{hop: hop, proxy: proxy, now: config.Time, turns: &turns}
 			if a.err = a.run(ctx, d, config); a.err != nil && Ended(ctx) {
 				return nil, unfinished{a}
 			}
@@ -130,6 +132,7 @@ type attempt struct {
 	hop   Hop
 	proxy *url.URL
 	now   func() time.Time // the clock that certificates were checked against
+	turns *handshakeTurns
 
 	stage      stage
 	entered    [established + 1]time.Time // when it reached each stage
@@ -175,6 +178,11 @@ func (a *attempt) run(ctx context.Context, d *Dialer, config *tls.Config) error 
 		return err
 	}
 	a.remote = socket.RemoteAddr().String()
+	if !a.turns.take() {
+		closeConn(socket)
+		<-ctx.Done()
+		return ctx.Err()
+	}
 	if err := a.secure(ctx, socket, config); err != nil {
 		closeConn(socket)
 		return err

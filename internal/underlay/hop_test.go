@@ -151,14 +151,14 @@ func TestAStalledDialStartsOverFromDNS(t *testing.T) {
 
 func TestASlowFirstAttemptIsKept(t *testing.T) {
 	ca := must(pki.NewRoot("ca"))
-	serve, third := speakTLS(ca, advertised), make(chan struct{})
+	serve, second := speakTLS(ca, advertised), make(chan struct{})
 	to := serveTCP(t, func(number int, conn net.Conn) {
 		switch number {
 		case 0:
-			<-third
+			<-second
 			serve(number, conn)
-		case 2:
-			close(third)
+		case 1:
+			close(second)
 		}
 	})
 	wantConnection(t, forwarder(), hopVia(Controller, to), trusting(ca))

@@ -2,7 +2,9 @@ package underlay
 
 import (
 	"context"
+	"io"
 	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -31,6 +33,32 @@ func TestASilentHopIsDialledAgainOnlyWhileSomeoneWaits(t *testing.T) {
 		})
 		_, _ = d.DialTLS(t.Context(), hop, nil)
 	})
+}
+
+func TestASlowServerIsAskedForTwoHandshakesAtMost(t *testing.T) {
+	for name, accepts := range map[string]time.Duration{"at once": 0, "after its backlog was full": 3 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var hellos atomic.Int32
+				began := time.Now()
+				d := dialer(Config{DialHop: func(context.Context, string, string) (net.Conn, error) {
+					time.Sleep(time.Until(began.Add(accepts)))
+					client, server := net.Pipe()
+					go func() {
+						if n, _ := io.Copy(io.Discard, server); n > 0 {
+							hellos.Add(1)
+						}
+					}()
+					return client, nil
+				}})
+				_, err := d.DialTLS(t.Context(), Hop{Kind: Enrollment, Host: "controller.test", Port: 1}, nil)
+				synctest.Wait()
+				if err == nil || !strings.Contains(err.Error(), "TLS") || hellos.Load() != 2 {
+					t.Errorf("%d handshakes, and then: %v", hellos.Load(), err)
+				}
+			})
+		})
+	}
 }
 
 func TestAHopsAnswerIsReusedWithinItsTTLUntilSomeoneWaits(t *testing.T) {

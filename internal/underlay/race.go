@@ -14,6 +14,8 @@ type race[T any] struct {
 	stagger time.Duration
 	// demand, if set, holds back each start after the first until someone is waiting.
 	demand *retry.Demand
+	// admit, if set, is asked before each start after the first, and again after stagger if it says no.
+	admit func() bool
 	// try must return soon after its context ends.
 	try func(ctx context.Context, attempt int) (T, error)
 	// discard, if set, releases a success that came second.
@@ -39,7 +41,10 @@ func (r race[T]) run(ctx context.Context) (value T, winner int, failures []error
 
 	var started time.Time
 	for running, due := 0, true; ; {
-		if attempt := len(failures); attempt == 0 || due && attempt < r.attempts && !Ended(ctx) {
+		if due && running > 0 && r.admit != nil && !r.admit() {
+			started = time.Now()
+			next.Reset(r.stagger)
+		} else if attempt := len(failures); attempt == 0 || due && attempt < r.attempts && !Ended(ctx) {
 			failures, started = append(failures, nil), time.Now()
 			running++
 			next.Reset(r.stagger)
