@@ -18,8 +18,8 @@ import (
 const (
 	// limitShare leaves the rest of the container's limit to the binary's own pages and the kernel's bookkeeping.
 	limitShare = 0.8
-	// headroom is the garbage that may gather between collections while they come thick and fast. A stream makes
-	// garbage at twice its rate, over a live heap so small that the default would collect a hundred times a second.
+	// headroom is the garbage that may gather between collections while they come thick and fast. New flows and
+	// lookups make garbage over a live heap so small that the default would collect many times a second.
 	headroom = 24 << 20
 	// smallestHeap is the runtime's own floor, which it scales by the same percentage.
 	smallestHeap = 4 << 20

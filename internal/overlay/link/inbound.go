@@ -99,8 +99,10 @@ func (in *inbound) fits(size int, awaited bool) bool {
 		return true
 	case in.peerFinished || size == 0: // 30 s after it has finished, a peer abandons what is unacknowledged
 		return in.account.Fits(cost)
+	case in.proven():
+		return cost <= in.account.Spare(memory.Received, 1)
 	}
-	return cost <= in.account.Spare(memory.Received, 1)
+	return cost <= in.account.Spare(memory.Received, unprovenShare)
 }
 
 func (in *inbound) store(p payload) {

@@ -63,7 +63,8 @@ func (c *Circuit) NextJoined() ([]byte, error) {
 		return first, nil
 	}
 	whole := newBuffer(size)
-	joined := append(whole.data()[:0], first...)
+	joined := whole.data()[:0]
+	joined = append(joined, first...)
 	for _, b := range waiting {
 		message := b.data()
 		if c.unseal != nil {

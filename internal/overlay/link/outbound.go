@@ -42,10 +42,11 @@ func (s *segment) resent() bool { return s.has(xgress.PayloadFlagRetransmit) }
 type outbound struct {
 	account *memory.Account
 
-	next     int32
-	unacked  queue[segment] // consecutive, from the oldest that is unacknowledged
-	toSend   queue[int32]   // the sequences that wait for the link
-	inFlight int
+	next      int32
+	unacked   queue[segment] // consecutive, from the oldest that is unacknowledged
+	toSend    queue[int32]   // the sequences that wait for the link
+	inFlight  int
+	delivered int64 // the bytes that were acknowledged
 
 	window       window
 	peerBuffered int
@@ -66,7 +67,13 @@ func (out *outbound) blocked() bool {
 }
 
 // affordable is the window that the memory budget allows.
-func (out *outbound) affordable() int { return smallMessage + out.account.Spare(memory.Sent, 1) }
+// Part of the pool is kept for flows whose peer has shown that it reads.
+func (out *outbound) affordable() int {
+	if out.delivered > provenAfter {
+		return smallMessage + out.account.Spare(memory.Sent, 1)
+	}
+	return smallMessage + out.account.Spare(memory.Sent, unprovenShare)
+}
 
 func (out *outbound) messageSize() int {
 	if out.peerBuffered >= peerRoom-1 || min(out.window.size, out.affordable()) <= minWindow {
@@ -149,6 +156,7 @@ func (out *outbound) acknowledge(ack acknowledgement, now time.Time) (progress b
 			passed = later(passed, s.sentAt.Add(-out.window.rtt/2-2*time.Millisecond))
 		}
 		out.inFlight -= s.cost()
+		out.delivered += int64(s.body.size())
 		s.body.recycle()
 		s.body, s.acked, progress = nil, true, true
 	}

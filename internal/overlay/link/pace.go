@@ -19,6 +19,8 @@ const (
 	provenAfter = 512 << 10
 	// provenShare is how much of the pool may be lent out before even such a reader is slowed.
 	provenShare = 0.875
+	// unprovenShare is how much of a pool other flows may fill with what is in flight when they stall.
+	unprovenShare = 0.75
 	// A flow whose last smallRun payloads were each under smallPayload is not a bulk transfer.
 	smallPayload = 4 << 10
 	smallRun     = 8

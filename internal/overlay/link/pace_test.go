@@ -62,6 +62,42 @@ func TestAThousandStalledFlowsFitAndLoseNothing(t *testing.T) {
 	})
 }
 
+func TestFlowsThatNeverReadCannotSlowOneThatDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRouterWithin(t, memory.NewBudgetOf(48<<20, func() { t.Error("a flow was shed") }))
+		var senders []*Circuit
+		for range 60 {
+			_, hosted := r.pair(false)
+			senders = append(senders, hosted)
+		}
+		for _, hosted := range senders {
+			burst(hosted, make([]byte, 240<<10))
+		}
+		time.Sleep(time.Second)
+		dialed, hosted := r.pair(false)
+		go func() { _, _ = readAll(dialed) }()
+		for range 2 * provenAfter / routerPayload {
+			_, _ = hosted.Write(make([]byte, routerPayload))
+		}
+		time.Sleep(time.Second)
+		dialed.mu.Lock()
+		defer dialed.mu.Unlock()
+		if dialed.in.pace != open {
+			t.Errorf("its pace is %d", dialed.in.pace)
+		}
+	})
+}
+
+// burst puts all of data in flight before the first acknowledgement, as an SDK may.
+func burst(c *Circuit, data []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for part := range slices.Chunk(data, 60<<10) {
+		c.out.push(segment{payload: payload{body: bufferOf(part)}})
+	}
+	c.settle()
+}
+
 func TestAMessageLargerThanTheBudgetIsShedAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shed atomic.Int32
@@ -87,12 +123,7 @@ func TestWhatWeDroppedMayTakeMinutesToComeAgain(t *testing.T) {
 			}
 		})
 		data := noise(1, 240<<10)
-		hosted.mu.Lock() // all of it is in flight before the first acknowledgement
-		for part := range slices.Chunk(data, 60<<10) {
-			hosted.out.push(segment{payload: payload{body: bufferOf(part)}})
-		}
-		hosted.settle()
-		hosted.mu.Unlock()
+		burst(hosted, data)
 		time.Sleep(time.Second)
 		_ = hosted.CloseWrite()
 		if wantWhole(t, dialed, data); time.Now().Before(resumed) {

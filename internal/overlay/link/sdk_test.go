@@ -83,6 +83,7 @@ func (s *sdkSender) put(p *xgress.Payload, count *atomic.Int64) {
 	s.arrivals <- &xgress.Payload{Sequence: p.Sequence, Flags: p.Flags, Data: p.Data, RTT: uint16(time.Now().UnixMilli())}
 }
 
+//nolint:revive // the SDK's interface has the context last
 func (s *sdkSender) ForwardPayload(p *xgress.Payload, _ *xgress.Xgress, _ context.Context) {
 	s.put(p, &s.sent)
 }
@@ -135,14 +136,14 @@ func TestAStoppedSDKRepeatsOnePayloadEveryTenSeconds(t *testing.T) {
 }
 
 func TestWhatDidNotFitComesAgainWhenTheReaderResumes(t *testing.T) {
-	const size = 12 << 20 // its pool takes half of the SDK's window
+	const size = 12 << 20 // its pool takes less than half of the SDK's window
 	data := noise(1, 8<<20)
 	budget := func() *memory.Budget { return memory.NewBudgetOf(size, func() { t.Error("shed") }) }
 	withSDKSender(t, budget, data, func(t *testing.T, s *sdkSender) {
 		time.Sleep(20 * time.Second)
 		repeated := s.repeated.Load()
 		time.Sleep(100 * time.Second)
-		if more := s.repeated.Load() - repeated; more == 0 || more > 10*(2<<20/routerPayload+20) {
+		if more := s.repeated.Load() - repeated; more == 0 || more > 10*(5<<19/routerPayload+20) {
 			t.Errorf("%d repeats in 100 s", more)
 		}
 		if used := s.circuit.link.budget.Used(); used > size/6+64<<10 {
