@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func TestFleet(t *testing.T) {
 		controller := c.ServerProcess(t, cluster.Controller(0))
 		var figures table
 		inTurns(t, tunnelers(), func(p program) {
-			f := &fleet{t: t, program: p, controller: controller}
+			f := &fleet{t: t, program: p.atLowestPriority(), controller: controller}
 			for range sizes().fleetPods {
 				f.pods = append(f.pods, p.newPod(t, c))
 			}
@@ -38,6 +39,22 @@ func TestFleet(t *testing.T) {
 		})
 		t.Logf("%d pods, medians of %d rounds:%s", sizes().fleetPods, *roundsFlag, figures.text("times better"))
 	})
+}
+
+// atLowestPriority stands in for a controller with cores of its own. Without it, 100 pods that make RSA keys starve
+// the controller until its handshakes time out, and none of them enrolls.
+func (p program) atLowestPriority() program {
+	lower := func(start func(*testing.T, *harness.Pod) *harness.Process) func(*testing.T, *harness.Pod) *harness.Process {
+		return func(t *testing.T, pod *harness.Pod) *harness.Process {
+			process := start(t, pod)
+			if err := syscall.Setpriority(syscall.PRIO_PGRP, process.Pid(), 19); err != nil && process.Running() {
+				t.Errorf("lowering the priority: %v", err)
+			}
+			return process
+		}
+	}
+	p.enroll, p.run = lower(p.enroll), lower(p.run)
+	return p
 }
 
 // fleet is many pods of one program, each with a token of its own.
