@@ -36,7 +36,14 @@ func readMessage(in *bufio.Reader) (*channel.Message, error) {
 	if _, _, _, err := peekFrame(in); err != nil {
 		return nil, err
 	}
-	return channel.ReadV2(in)
+	msg, err := channel.ReadV2(in)
+	if err != nil {
+		return nil, err
+	}
+	if replyFor, has := msg.Headers[channel.ReplyForHeader]; has && len(replyFor) != 4 { // IsReply would panic
+		return nil, errBadFrame
+	}
+	return msg, nil
 }
 
 // take consumes n bytes, which are valid until the next read.
@@ -68,7 +75,7 @@ func (l *Link) readFrame(in *bufio.Reader) error {
 	}
 	l.heard.Add(1)
 	if contentType != edge.ContentTypeXgPayload && contentType != edge.ContentTypeXgAcknowledgement {
-		msg, err := channel.ReadV2(in)
+		msg, err := readMessage(in)
 		if err != nil {
 			return err
 		}
