@@ -89,7 +89,7 @@ func (r *realNetwork) PutServices(specs ...testnet.Service) error {
 			routerHosted = append(routerHosted, spec.Name)
 		}
 	}
-	return r.awaitRouterHosting(routerHosted)
+	return r.hostOnEveryRouter(routerHosted)
 }
 
 func (r *realNetwork) putService(spec testnet.Service) error {

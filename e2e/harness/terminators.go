@@ -57,6 +57,27 @@ func (r *realNetwork) DeleteTerminators(service string) error {
 	return nil
 }
 
+// hostOnEveryRouter is awaitRouterHosting with a second chance. Now and then, a router of a ziti 2.0 cluster that has
+// just started never takes up a new service. It does when it starts again. It needs mu.
+func (r *realNetwork) hostOnEveryRouter(services []string) error {
+	err := r.awaitRouterHosting(slices.Clone(services))
+	routers := r.running(cluster.KindRouter)
+	if err == nil || len(routers) < 2 {
+		return err
+	}
+	r.t.Logf("restarting the routers, because %v", err)
+	for _, router := range routers {
+		r.processes[router].Kill()
+		if err := r.launch(router); err != nil {
+			return err
+		}
+		if err := r.awaitRouter(router); err != nil {
+			return err
+		}
+	}
+	return r.awaitRouterHosting(services)
+}
+
 // awaitRouterHosting waits until each running router has a terminator for each of the services. It needs mu.
 func (r *realNetwork) awaitRouterHosting(services []string) error {
 	routers := len(r.running(cluster.KindRouter))
