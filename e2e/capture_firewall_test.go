@@ -66,23 +66,35 @@ func TestCaptureHeals(t *testing.T) {
 		pod := c.NewPod(t, harness.PodOptions{})
 		container := pod.NewBridge(t, "docker0", 0).NewContainer(t)
 		sidecar := pod.Up(t)
-		repaired := func(times float64) {
+		repairs := func() float64 { return pod.Scrape(t).Value(t, "ziti_sidecar_capture_repairs_total") }
+		expectCapture := func() {
 			t.Helper()
-			pod.AwaitMetric(t, "ziti_sidecar_capture_repairs_total", times)
 			expectReplies(t, pod, map[string]string{literal: "egress", "gateway.ziti:80": harness.Answer})
 			expectReplies(t, container, map[string]string{literal: "egress"})
 			pod.AwaitProbe(t, "/readyz", http.StatusOK)
 		}
-		repaired(0)
-		pod.Firewall(t, (*nftables.Conn).FlushRuleset)
-		repaired(1)
+		// The kernel may announce one change in several parts, and each part that comes late causes another repair.
+		expectRepairAfter := func(damage func()) {
+			t.Helper()
+			before := repairs()
+			damage()
+			harness.Eventually(t, "a repair", func() error {
+				if repairs() == before {
+					return errors.New("none was counted")
+				}
+				return nil
+			})
+			expectCapture()
+		}
+		expectCapture()
+		pod.AwaitMetric(t, "ziti_sidecar_capture_repairs_total", 0)
+		expectRepairAfter(func() { pod.Firewall(t, (*nftables.Conn).FlushRuleset) })
 		sidecar.AwaitOutput(t, "capture restored", "capture_lost", "nftables table")
-		check(t, pod.Do(func() error {
+		expectRepairAfter(func() {
 			rule := netlink.NewRule()
 			rule.Priority = 2496
-			return netlink.RuleDel(rule)
-		}))
-		repaired(2)
+			check(t, pod.Do(func() error { return netlink.RuleDel(rule) }))
+		})
 	})
 }
 

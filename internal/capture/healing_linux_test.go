@@ -85,7 +85,7 @@ func TestEveryKindOfDamageIsRepaired(t *testing.T) {
 			t.Errorf("not ready because of %s", reason)
 		}
 		eventually(t, "the repair", func() bool { return s.Blocker() == nil })
-		if repairs := s.Status().Repairs - before; repairs != 1 {
+		if repairs := s.Status().Repairs - before; repairs == 0 {
 			t.Errorf("%d repairs were counted", repairs)
 		}
 		eventually(t, "the healthy state", func() bool { return slices.Equal(kernelState(t), healthy) })
