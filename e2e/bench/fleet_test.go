@@ -42,7 +42,7 @@ func TestFleet(t *testing.T) {
 }
 
 // atLowestPriority stands in for a controller with cores of its own. Without it, 100 pods that make RSA keys starve
-// the controller until its handshakes time out, and none of them enrolls.
+// the controller until its handshakes time out.
 func (p program) atLowestPriority() program {
 	lower := func(start func(*testing.T, *harness.Pod) *harness.Process) func(*testing.T, *harness.Pod) *harness.Process {
 		return func(t *testing.T, pod *harness.Pod) *harness.Process {
