@@ -12,6 +12,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/doctor"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
@@ -117,10 +118,7 @@ func (w *waiter) await(ctx context.Context, target *route.Target) error {
 			fmt.Fprintf(w.stderr, "waiting for %s: %s\n", subject, line)
 			w.printed = line
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(max(waited/10, minWaitPause), maxWaitPause)):
-		}
+		retry.Sleep(ctx, min(max(waited/10, minWaitPause), maxWaitPause), nil)
 	}
 	return fmt.Errorf("%s not %s after %s: %w", subject, state, time.Since(w.began).Round(100*time.Millisecond), w.finalCause(last, target))
 }
