@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"crypto/ecdh"
 	"crypto/rand"
 	"errors"
 	"sync"
@@ -11,7 +12,6 @@ import (
 	"github.com/openziti/channel/v4"
 	"github.com/openziti/sdk-golang/xgress"
 	"github.com/openziti/sdk-golang/ziti/edge"
-	"github.com/openziti/secretstream/kx"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 )
@@ -23,12 +23,12 @@ const startTimeout = 30 * time.Second
 // over from an earlier binding, and dialers then go on getting the earlier one's public key: so the key must be the same.
 type Listener struct {
 	id   string
-	keys func() (*kx.KeyPair, error)
+	keys func() (*ecdh.PrivateKey, error)
 }
 
 // NewListener returns one that no router knows yet.
 func NewListener(encrypted bool) Listener {
-	return Listener{rand.Text(), sync.OnceValues(func() (*kx.KeyPair, error) { return newKeys(encrypted) })}
+	return Listener{rand.Text(), sync.OnceValues(func() (*ecdh.PrivateKey, error) { return newKeys(encrypted) })}
 }
 
 // WithNewID returns a listener with the same key, for which a router makes a new terminator.
@@ -52,7 +52,7 @@ type Binding struct {
 	link          *Link
 	id            uint32
 	options       BindOptions
-	keys          *kx.KeyPair
+	keys          *ecdh.PrivateKey
 	confirmations atomic.Int32
 
 	mu  sync.Mutex
@@ -158,7 +158,7 @@ func (b *Binding) answer(request *channel.Message) {
 		b.link.markTooOld()
 		err = ErrTooOld
 	case b.keys != nil:
-		c.header, err = c.circuit.agree(b.keys.ServerSessionKeys, request)
+		c.header, err = c.circuit.agree(b.keys, request)
 	}
 	if err == nil {
 		err = b.link.adopt(c.circuit)

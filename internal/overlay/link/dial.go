@@ -59,7 +59,7 @@ func (l *Link) Dial(ctx context.Context, options DialOptions) (*Circuit, error) 
 	c.mu.Unlock()
 	var header []byte
 	if keys != nil {
-		header, err = c.agree(keys.ClientSessionKeys, reply)
+		header, err = c.agree(keys, reply)
 		if err != nil {
 			c.Abort()
 			return nil, err
