@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/openziti/edge-api/rest_model"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/control"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
@@ -64,27 +63,24 @@ func newCatalog(config Config, keeper *sessionKeeper, routers *routerPool, sessi
 
 func (c *catalog) latest() *serviceList { return c.list.Load() }
 
-// update brings the routers and the services up to date.
+// update brings the routers and the services up to date. The routers come first, so that a start connects to them
+// meanwhile. The requests take turns: a controller speaks HTTP/1.1, and a second connection's handshake costs both
+// sides more than all of them.
 func (c *catalog) update(ctx context.Context, session *control.APISession) error {
 	isNew := session != c.session
 	review := isNew || time.Now().After(c.reviewDue)
 	if review {
 		c.posture.measure()
 	}
-	both := c.requests(session)
 	if c.routers.takeListStale() || review {
-		both.Go(func() error {
-			listed, err := session.Routers(ctx)
-			if err != nil {
-				c.routers.markListStale()
-				return err
-			}
-			c.routers.setList(listed)
-			return nil
-		})
+		listed, err := session.Routers(ctx)
+		if err != nil {
+			c.routers.markListStale()
+			return err
+		}
+		c.routers.setList(listed)
 	}
-	both.Go(func() error { return c.updateServices(ctx, session, review) })
-	if err := both.Wait(); err != nil {
+	if err := c.updateServices(ctx, session, review); err != nil {
 		return err
 	}
 	if review {
@@ -93,16 +89,6 @@ func (c *catalog) update(ctx context.Context, session *control.APISession) error
 	}
 	c.session = session
 	return nil
-}
-
-// requests runs a new session's requests side by side, since a start waits for them. Later ones take turns, so that
-// one connection serves them all even without HTTP/2.
-func (c *catalog) requests(session *control.APISession) *errgroup.Group {
-	group := new(errgroup.Group)
-	if session == c.session {
-		group.SetLimit(1)
-	}
-	return group
 }
 
 // review does the part of a review that can wait until the lists are published.
@@ -116,26 +102,17 @@ func (c *catalog) review(ctx context.Context, session *control.APISession) {
 func (c *catalog) updateServices(ctx context.Context, session *control.APISession, review bool) error {
 	before := c.latest()
 	self := before.self
-	var lastChange string
-	both := c.requests(session)
-	both.Go(func() (err error) {
-		lastChange, err = session.LastChange(ctx)
-		return err
-	})
-	if review {
-		both.Go(func() (err error) {
-			self, err = session.Self(ctx)
-			return err
-		})
+	lastChange, err := session.LastChange(ctx)
+	if err == nil && review {
+		self, err = session.Self(ctx)
 	}
-	if err := both.Wait(); err != nil {
+	if err != nil {
 		return err
 	}
 	// A controller moves the time of last change for a new token and for reported posture too.
 	expected := c.relist || session != c.session || session.Token().Text != c.token
 	if !expected && lastChange != "" && lastChange == c.lastChange && reflect.DeepEqual(self, before.self) {
 		c.list.Store(&serviceList{self, before.services, time.Now()})
-		var err error
 		c.relist, err = c.posture.report(ctx, session, c.keeper.view().failures)
 		return err
 	}
