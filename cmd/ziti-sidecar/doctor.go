@@ -43,18 +43,16 @@ func runDoctor(ctx context.Context, s *settings) error {
 	}
 	c := s.newSidecar(dialer, true)
 	defer c.close()
+	c.joinAll(ids)
 	config := doctor.Config{
-		Tunnel: c.tunnel, Proxy: s.proxyForClients(),
-		CredentialsErr: credentialsErr, Mode: s.mode, Pool: s.pool, CaptureFrom: s.capturedInterfaces(), DNS: s.dnsAddr, ResolvConf: s.resolvConf,
+		Identities: ids, CredentialsErr: credentialsErr, Tunnel: c.tunnel, Proxy: s.proxyForClients(),
+		Mode: s.mode, Pool: s.pool, CaptureFrom: s.capturedInterfaces(), DNS: s.dnsAddr, ResolvConf: s.resolvConf,
 		Dialer: dialer, EnrollmentDNS: s.enrollmentDNS, RuntimeVia: s.runtimeVia(), Targets: targets,
 		CheckPool:  func() error { return cmp.Or(poolErr, s.checkControllersOutsidePool(ctx, dialer, ids)) },
 		CheckPorts: s.checkPorts, Log: s.log,
 	}
 	if token != nil {
 		config.Enrollment = new(s.enrollOptions(token, dialer))
-	}
-	for _, id := range ids {
-		config.Networks = append(config.Networks, s.networkConfig(id, dialer))
 	}
 	if client, err := s.healthClient(); err == nil {
 		config.Sidecar = &client

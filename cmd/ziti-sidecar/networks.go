@@ -14,7 +14,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/wake"
 )
 
@@ -35,10 +34,7 @@ func (c *sidecar) joinNetworks(ctx context.Context) error {
 		return err
 	}
 	c.tunnel.Block(fault.New(fault.Starting, "the sidecar is starting"))
-	joined := &joinedNetworks{sidecar: c, byPath: map[string]int{}}
-	for _, id := range ids {
-		joined.join(id, len(ids) > 1)
-	}
+	joined := c.joinAll(ids)
 	if !c.oneOff && !enrolled && c.usesWholeDirectory() && slices.Contains(identityFiles(c.identityDir), ids[0].Path) {
 		c.tunnel.Go(joined.followDirectory)
 	}
@@ -67,10 +63,21 @@ type joinedNetworks struct {
 	byPath map[string]int // to the network's index
 }
 
+// joinAll gives the tunnel its first networks, which start to log in at once.
+func (c *sidecar) joinAll(ids []*identity.Identity) *joinedNetworks {
+	joined := &joinedNetworks{sidecar: c, byPath: map[string]int{}}
+	for _, id := range ids {
+		joined.join(id, len(ids) > 1)
+	}
+	return joined
+}
+
 func (j *joinedNetworks) join(id *identity.Identity, oneOfSeveral bool) {
-	config := j.networkConfig(id, j.dialer)
-	config.Index, config.ReadOnly, config.Budget = j.count, j.oneOff, j.budget
-	config.OnChange, config.OnLimit, config.WatchWakes = j.tunnel.Changed, j.tunnel.Limited, wake.Watch
+	config := overlay.Config{
+		Index: j.count, Identity: id, Dialer: j.dialer, Via: j.runtimeVia(), Version: version, Budget: j.budget,
+		Poll: cmp.Or(j.poll, slowPoll), ReadOnly: j.oneOff,
+		OnChange: j.tunnel.Changed, OnLimit: j.tunnel.Limited, WatchWakes: wake.Watch, Log: j.log,
+	}
 	if oneOfSeveral {
 		config.Log = j.log.With("identity", id.ID())
 	}
@@ -110,8 +117,4 @@ func (j *joinedNetworks) followDirectory(ctx context.Context) {
 			}
 		}
 	}
-}
-
-func (s *settings) networkConfig(id *identity.Identity, dialer *underlay.Dialer) overlay.Config {
-	return overlay.Config{Identity: id, Dialer: dialer, Via: s.runtimeVia(), Version: version, Poll: cmp.Or(s.poll, slowPoll), Log: s.log}
 }

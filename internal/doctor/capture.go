@@ -65,7 +65,7 @@ func (c Config) runningCapture(ctx context.Context) []Result {
 		}
 	}
 	err = ApplicationPath(ctx, *c.Sidecar, *c.running)
-	return withWarnings(judged("capture", err, "%s%s", detail, from(report.Capture.Interfaces)), report.Capture.Warnings)
+	return withWarnings(judged("capture", err, "%s%s", detail, alsoCaptured(report.Capture.Interfaces)), report.Capture.Warnings)
 }
 
 // idleCapture tests what a sidecar would need if it started now.
@@ -89,10 +89,10 @@ func (c Config) idleCapture(privileged bool) []Result {
 		return []Result{result(Skip, "capture", idle+"; a test of capture needs the privileges")}
 	}
 	err := capture.Prove(capture.Config{Pool: c.Pool, From: c.CaptureFrom, Log: c.Log})
-	return withWarnings(judged("capture", err, idle+"; a test connection was captured%s", from(interfaces)), warnings)
+	return withWarnings(judged("capture", err, idle+"; a test connection was captured%s", alsoCaptured(interfaces)), warnings)
 }
 
-func from(interfaces []string) string {
+func alsoCaptured(interfaces []string) string {
 	if len(interfaces) == 0 {
 		return ""
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
@@ -23,11 +23,11 @@ import (
 // Config is a sidecar's settings, as far as they could be read.
 type Config struct {
 	// One of these three is set: the identities, else how one would be enrolled, else why there is neither.
-	Networks       []overlay.Config
+	Identities     []*identity.Identity
 	Enrollment     *enroll.Options
 	CredentialsErr error
 
-	// Tunnel hosts nothing, and has joined no network yet. Run runs it, and the caller closes it.
+	// Tunnel hosts nothing, and has joined the network of each identity. Run runs it, and the caller closes it.
 	Tunnel *tunnel.Tunnel
 	// Proxy is where a sidecar with these settings has its proxy, or zero.
 	Proxy netip.AddrPort

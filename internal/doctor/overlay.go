@@ -10,7 +10,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
@@ -20,15 +20,16 @@ const (
 	pathTimeout = 4 * time.Second
 	// applyTimeout is ample for building the routes of ten thousand services.
 	applyTimeout = 2 * time.Second
-	lookEvery    = 10 * time.Millisecond
+	// reportPoll is how often the tunnel is asked whether every hop has been tried.
+	reportPoll = 10 * time.Millisecond
 )
 
 func (c Config) overlay(ctx context.Context) []Result {
 	switch {
-	case len(c.Networks) > 0:
+	case len(c.Identities) > 0:
 		return c.enrolled(ctx)
 	case c.Enrollment == nil:
-		return []Result{c.skipped("enrollment, controller, login, routers", "need an identity or a token")}
+		return []Result{c.skipped("need an identity or a token", "enrollment", "controller", "login", "routers")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, pathTimeout)
 	defer cancel()
@@ -41,25 +42,20 @@ func (c Config) overlay(ctx context.Context) []Result {
 			where, err := enroll.ProbeRuntime(ctx, *c.Enrollment, c.RuntimeVia)
 			return judged("controller", err, "%s", where)
 		},
-	), c.skipped("login, routers", "need an identity"))
+	), c.skipped("need an identity", "login", "routers"))
 }
 
-// skipped reports that checks, and the targets after them, were not made.
-func (c Config) skipped(checks, why string) Result {
-	names := []string{checks}
+// skipped reports why checks, and the dials to the targets, were not made.
+func (c Config) skipped(why string, checks ...string) Result {
 	for _, target := range c.Targets {
-		names = append(names, target.String())
+		checks = append(checks, target.String())
 	}
-	return result(Skip, "the rest", "%s: %s", strings.TrimPrefix(strings.Join(names, ", "), ", "), why)
+	return result(Skip, "the rest", "%s: %s", strings.Join(checks, ", "), why)
 }
 
 // enrolled runs the tunnel with no capture, and reports what it meets.
 func (c Config) enrolled(ctx context.Context) []Result {
 	t := c.Tunnel
-	for i, config := range c.Networks {
-		config.Index, config.OnChange, config.ReadOnly = i, t.Changed, true
-		t.Join(overlay.New(config))
-	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -76,13 +72,13 @@ func (c Config) enrolled(ctx context.Context) []Result {
 	}
 	switch last := results[len(results)-1]; {
 	case !loggedIn && last.Check == "controller":
-		return append(results, c.skipped("login, routers", "need the controller"))
+		return append(results, c.skipped("need the controller", "login", "routers"))
 	case !loggedIn:
-		return append(results, c.skipped("routers", "need the login"))
+		return append(results, c.skipped("need the login", "routers"))
 	}
 	results = append(results, services(report)...)
 	if !routed && len(c.Targets) > 0 {
-		return append(results, c.skipped("", "no router to dial through"))
+		return append(results, c.skipped("no router to dial through"))
 	}
 	if routed {
 		results = append(results, c.upstreamsOverOverlay(ctx)...)
@@ -115,13 +111,8 @@ func firstAttempts(ctx context.Context, t *tunnel.Tunnel) status.Report {
 			}
 			return t.Report(false)
 		}
-		if !pending {
+		if !pending || !retry.Sleep(ctx, reportPoll, nil) {
 			return report
-		}
-		select {
-		case <-ctx.Done():
-			return report
-		case <-time.After(lookEvery):
 		}
 	}
 }

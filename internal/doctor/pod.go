@@ -23,8 +23,8 @@ func (c Config) credentials(ctx context.Context) (results []Result) {
 	case c.Enrollment != nil:
 		return []Result{result(OK, "identity", "none yet; %s is well-formed and has not expired", c.Enrollment.Token)}
 	}
-	for _, n := range c.Networks {
-		results = append(results, credential(ctx, n.Identity))
+	for _, id := range c.Identities {
+		results = append(results, credential(ctx, id))
 	}
 	return results
 }
