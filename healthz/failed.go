@@ -2,7 +2,6 @@ package healthz
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -19,7 +18,7 @@ func ServeFailure(ctx context.Context, listener net.Listener, version string, fa
 		Degraded: []status.Problem{}, Networks: []status.Network{}, Services: []status.Service{},
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /livez", livez)
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "failed: "+failure.Report(), http.StatusServiceUnavailable)
 	})
@@ -27,7 +26,7 @@ func ServeFailure(ctx context.Context, listener net.Listener, version string, fa
 	mux.Handle("POST "+checkRoute, loopbackOnly(func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, CheckResult{Fault: failure, Final: true})
 	}))
-	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: 16 << 10}
+	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 5 * time.Second, MaxHeaderBytes: maxHeaderBytes}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	_ = server.Serve(listener) // the caller is already reporting a failure that matters more
 }

@@ -31,6 +31,7 @@ const (
 	// maxChecks bounds the test dials in flight, and the test connections, since any process of the pod can ask for one.
 	maxChecks      = 32
 	requestTimeout = time.Minute
+	maxHeaderBytes = 16 << 10
 )
 
 type sidecar interface {
@@ -71,7 +72,7 @@ type Verdict = CheckResult
 // Run serves on listener, which it closes, until ctx ends.
 func (s Server) Run(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /livez", livez)
 	mux.HandleFunc("GET /readyz", s.readyz)
 	mux.Handle("GET /metrics", s.Metrics)
 	mux.Handle("GET "+statusRoute, loopbackOnly(s.status))
@@ -84,7 +85,7 @@ func (s Server) Run(ctx context.Context, listener net.Listener) error {
 		s.expect(w, r, expected)
 	})))
 	server := &http.Server{
-		Handler: mux, ReadTimeout: requestTimeout, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: requestTimeout, MaxHeaderBytes: 16 << 10,
+		Handler: mux, ReadTimeout: requestTimeout, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: requestTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -93,6 +94,8 @@ func (s Server) Run(ctx context.Context, listener net.Listener) error {
 	}
 	return nil
 }
+
+func livez(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
 
 func (s Server) readyz(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")

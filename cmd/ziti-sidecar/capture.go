@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 // The words of --capture-from that name no interface.
@@ -39,7 +38,7 @@ func (s *settings) captureTable() []setting {
 
 func parseInterfaces(text string) ([]string, error) {
 	const maxLength = 15 // the kernel's
-	names := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || textfile.IsBlank(r) })
+	names := splitList(text)
 	if len(names) > 1 && slices.Contains(names, noInterfaces) {
 		return nil, errors.New("none cannot be combined with interfaces")
 	}

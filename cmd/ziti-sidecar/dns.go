@@ -10,7 +10,6 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/dnsproxy"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
@@ -35,7 +34,7 @@ func (s *settings) dnsTable() []setting {
 
 // parseZones also takes a zone written as .example or *.example. The word none stands for no zones.
 func parseZones(text string) ([]string, error) {
-	words := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || textfile.IsBlank(r) })
+	words := splitList(text)
 	if len(words) == 1 && strings.EqualFold(words[0], "none") {
 		return nil, nil
 	}

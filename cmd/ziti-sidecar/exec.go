@@ -31,7 +31,7 @@ func runExec(ctx context.Context, s *settings) error {
 	}
 	command := exec.Command(s.flags.Arg(0), s.flags.Args()[1:]...)
 	if _, err := exec.LookPath(s.flags.Arg(0)); err != nil {
-		return fault.New(fault.BadConfig, "the command after --: %w", err)
+		return badCommand(err)
 	}
 	if !s.flags.Changed("proxy-addr") || !s.proxyAddr.IsValid() { // the variable may be that of a running sidecar
 		s.proxyAddr = anyLoopbackPort()
@@ -42,6 +42,9 @@ func runExec(ctx context.Context, s *settings) error {
 		return supervise(ctx, command)
 	})
 }
+
+// badCommand is the error for a command that exec or wait cannot start.
+func badCommand(err error) error { return fault.New(fault.BadConfig, "the command after --: %w", err) }
 
 // proxyVariables send a program's requests to the proxy at addr. NO_PROXY is replaced, since whatever it listed could
 // be intercepted, and would then go around the overlay.
@@ -72,7 +75,7 @@ func supervise(ctx context.Context, command *exec.Cmd) error {
 	defer runtime.UnlockOSThread()
 	command.SysProcAttr = endWithParent()
 	if err := command.Start(); err != nil {
-		return fault.New(fault.BadConfig, "the command after --: %w", err)
+		return badCommand(err)
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- command.Wait() }()

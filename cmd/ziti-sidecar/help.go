@@ -17,6 +17,8 @@ type command struct {
 	compat bool // of `ziti`, kept for the pod specs that use it
 	// oneOff commands log in by themselves for one task, and have other defaults.
 	oneOff bool
+	// serves is set for the commands that are a sidecar, to which --linger applies.
+	serves bool
 	run    func(context.Context, *settings) error
 }
 
@@ -30,7 +32,8 @@ func commands() []command {
   ZITI_ENROLL_TOKEN=eyJ... ziti-sidecar enroll
   ziti-sidecar enroll --jwt agent.jwt --identity agent.json`,
 	}, {
-		name: "run", args: "[IDENTITY]", summary: "be the sidecar; enrolls first if there is a token and no identity", run: runRun, groups: running,
+		name: "run", args: "[IDENTITY]", summary: "be the sidecar; enrolls first if there is a token and no identity", run: runRun,
+		groups: running, serves: true,
 		about: `Answers DNS for intercepted names, carries their traffic over the overlay, and hosts what the identity may bind.
 SIGTERM turns readiness off and drains; a second signal ends it at once.
 
@@ -84,21 +87,21 @@ A program that ignores those variables needs a --forward. Needs no privilege and
 	}, {
 		name: "version", summary: "print the version", run: runVersion, about: "  ziti-sidecar version",
 	}, {
-		name: "tproxy", summary: "the same as run", run: runCompatMode("tproxy"), groups: append(running, compatGroup), compat: true,
+		name: "tproxy", summary: "the same as run", run: runCompatMode("tproxy"), groups: append(running, compatGroup), compat: true, serves: true,
 		about: "  ziti-sidecar tproxy --dnsUpstream udp://10.43.0.10:53",
 	}, {
 		name: "proxy", args: "[NAME:[IP:]PORT[:tcp|udp] ...]", summary: "serve local ports that lead to services, and host", run: runCompatMode("proxy"),
-		groups: append(running, compatGroup), compat: true,
+		groups: append(running, compatGroup), compat: true, serves: true,
 		about: `NAME is the name of a service, or an intercepted name. Without an IP, the port is open on every address. Needs no privilege.
 
   ziti-sidecar proxy -i agent.json gateway:8080 dns:5353:udp
   ziti-sidecar proxy -i agent.json db.ziti:127.0.0.1:5432`,
 	}, {
-		name: "host", summary: "only host services", run: runCompatMode("host"), groups: append(running, compatGroup), compat: true,
+		name: "host", summary: "only host services", run: runCompatMode("host"), groups: append(running, compatGroup), compat: true, serves: true,
 		about: "Needs no privilege.\n\n  ziti-sidecar host -i agent.json",
 	}, {
 		name: "tunnel", args: "tproxy|proxy|host|run ...", summary: "the same modes, as `ziti tunnel` spells them", run: runTunnel,
-		groups: append(running, compatGroup), compat: true,
+		groups: append(running, compatGroup), compat: true, serves: true,
 		about: "  ziti-sidecar tunnel tproxy --identity agent.json",
 	}, {
 		name: "edge enroll", args: "[JWT]", summary: "enroll, beside the token's file unless --out says where", run: runEdgeEnroll,

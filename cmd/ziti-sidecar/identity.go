@@ -15,13 +15,13 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/jwttext"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/textfile"
 )
 
 const (
 	defaultBasename = "ziti_id"
-	maxTokenFile    = 64 << 10
 	// lookEvery is the pace at which a missing identity or token is looked for.
 	lookEvery = 100 * time.Millisecond
 )
@@ -34,10 +34,15 @@ func (s *settings) identityPath() string {
 	return cmp.Or(s.identityFile, filepath.Join(s.identityDir, cmp.Or(s.basename, defaultBasename)+".json"))
 }
 
+// besideIdentity is identityPath with another extension.
+func (s *settings) besideIdentity(extension string) string {
+	return strings.TrimSuffix(s.identityPath(), ".json") + extension
+}
+
 // journalPath is beside the identity, under a name that no tunneler takes for an identity. For an identity on a
 // read-only volume, such as a Secret, it is in --identity-dir.
 func (s *settings) journalPath() string {
-	beside := strings.TrimSuffix(s.identityPath(), ".json") + ".addresses"
+	beside := s.besideIdentity(".addresses")
 	isWritable := func(dir string) bool { return unix.Access(dir, unix.W_OK) == nil }
 	if _, err := os.Stat(beside); err == nil || isWritable(filepath.Dir(beside)) || !isWritable(s.identityDir) {
 		return beside
@@ -120,19 +125,19 @@ func (s *settings) findToken() (*enroll.Token, error) {
 		return enroll.ParseToken(s.token, "--token")
 	}
 	if s.tokenFile != "" {
-		text, err := textfile.Read(s.tokenFile, maxTokenFile)
+		text, err := textfile.Read(s.tokenFile, jwttext.MaxSize)
 		if err != nil {
 			return nil, fault.New(fault.BadConfig, "cannot read the token: %w", err)
 		}
 		return enroll.ParseToken(text, s.tokenFile)
 	}
-	beside := strings.TrimSuffix(s.identityPath(), ".json") + ".jwt"
+	beside := s.besideIdentity(".jwt")
 	name, empty := filepath.Base(beside), ""
 	for _, path := range []string{"/var/run/secrets/netfoundry.io/enrollment-token/" + name, "/enrollment-token/" + name, beside} {
 		if path == beside && s.token != "" {
 			return enroll.ParseToken(s.token, s.origins["token"])
 		}
-		switch text, err := textfile.Read(path, maxTokenFile); {
+		switch text, err := textfile.Read(path, jwttext.MaxSize); {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return nil, fault.New(fault.TokenMalformed, "cannot read the token: %w", err)

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
@@ -26,7 +25,7 @@ func (s *settings) lingerTable() []setting {
 // container only while it sees the sidecar running, and restarts a sidecar without end. If the sidecar exited at once,
 // `wait` would never run, and the pod would never fail.
 func (s *settings) lingerAfter(ctx context.Context, cmd command, failure *fault.Error) {
-	if !slices.Contains([]string{"run", "tproxy", "proxy", "host", "tunnel"}, cmd.name) {
+	if !cmd.serves {
 		return
 	}
 	// The failure may be a bad setting, at which parsing stopped before it came to these two.

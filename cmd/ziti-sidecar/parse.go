@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -118,6 +119,11 @@ func badSetting(origin, value string, err error) error {
 
 // given reports whether a flag or a variable set the setting.
 func (s *settings) given(name string) bool { return s.origins[name] != "" }
+
+// originOrDefault names what chose the setting's value, for the address line of an error.
+func (s *settings) originOrDefault(name string) string {
+	return cmp.Or(s.origins[name], "the default of --"+name)
+}
 
 // warnOfUnused names the flags that do nothing here, and the variables that look like ours and are not.
 func (s *settings) warnOfUnused() {

@@ -76,6 +76,6 @@ func (s *settings) outsidePool(addr netip.Addr, what string) error {
 		return nil
 	}
 	return fault.New(fault.PoolOverlap, "the pool %s holds %s, %s", s.pool, addr, what).
-		WithAddress("%s", cmp.Or(s.origins["pool"], "the default of --pool")).
+		WithAddress("%s", s.originOrDefault("pool")).
 		WithCheck("set --pool (ZITI_SIDECAR_POOL) to a range that the cluster does not use, such as 198.18.0.0/15")
 }

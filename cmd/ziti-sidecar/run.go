@@ -146,17 +146,17 @@ func (c *sidecar) listenForHealth(ctx context.Context) (net.Listener, error) {
 }
 
 func (s *settings) cannotListen(setting, address string, err error) error {
-	origin := cmp.Or(s.origins[setting], "the default of --"+setting)
+	origin := s.originOrDefault(setting)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fault.New(fault.PortInUse, "%s is in use", address).WithAddress("%s", origin).
 			WithCheck("whether another sidecar or server runs here; or choose another --%s", setting)
-	case errors.Is(err, syscall.EACCES) && setting != "dns-addr":
-		return fault.New(fault.NoNetAdmin, "not permitted to listen on %s", address).WithAddress("%s", origin).
-			WithCheck("choose a port from 1024 up for --%s", setting)
 	case errors.Is(err, syscall.EACCES):
-		return fault.New(fault.NoNetAdmin, "not permitted to listen on %s", address).WithAddress("%s", origin).
-			WithCheck("run as root with NET_ADMIN and NET_BIND_SERVICE; or use --capture=listen with the sysctl net.ipv4.ip_unprivileged_port_start=0")
+		check := "choose a port from 1024 up for --" + setting
+		if setting == "dns-addr" { // resolv.conf cannot name another port
+			check = "run as root with NET_ADMIN and NET_BIND_SERVICE; or use --capture=listen with the sysctl net.ipv4.ip_unprivileged_port_start=0"
+		}
+		return fault.New(fault.NoNetAdmin, "not permitted to listen on %s", address).WithAddress("%s", origin).WithCheck("%s", check)
 	}
 	return fault.New(fault.BadConfig, "cannot listen on %s: %w", address, err).WithAddress("%s", origin)
 }

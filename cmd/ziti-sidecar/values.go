@@ -154,7 +154,7 @@ func parseUpstreams(text string) ([]underlay.Upstream, error) {
 }
 
 func parseTargets(text string) (targets []route.Target, err error) {
-	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || textfile.IsBlank(r) }) {
+	for _, word := range splitList(text) {
 		target, err := route.ParseTarget(word)
 		if err != nil {
 			return nil, err
@@ -209,4 +209,9 @@ func parsePool(text string) (netip.Prefix, error) {
 		return pool, errors.New("want an IPv4 range from /8 to /30, such as 100.64.0.0/10")
 	}
 	return pool.Masked(), nil
+}
+
+// splitList splits at commas and spaces.
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || textfile.IsBlank(r) })
 }

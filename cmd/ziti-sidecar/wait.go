@@ -38,7 +38,7 @@ func runWait(ctx context.Context, s *settings) error {
 	if len(command) > 0 {
 		program, err = exec.LookPath(command[0])
 		if err != nil {
-			return fault.New(fault.BadConfig, "the command after --: %w", err)
+			return badCommand(err)
 		}
 	}
 	client, err := s.healthClient()

@@ -59,7 +59,7 @@ func lookUp(ctx context.Context, exchange func(context.Context, *dns.Msg) (*dns.
 	if !ok {
 		return dnsMessage{Status: dns.RcodeNameError}
 	}
-	if q.Type != dns.TypeMX && q.Type != dns.TypeSRV && q.Type != dns.TypeTXT {
+	if !Resolves(q.Type) {
 		return dnsMessage{Status: dns.RcodeNotImplemented}
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.ConnectTimeout)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -40,9 +41,7 @@ func refusal(err error) (status int, header http.Header, body string) {
 
 func writeRefusal(w http.ResponseWriter, err error) {
 	status, header, body := refusal(err)
-	for name, values := range header {
-		w.Header()[name] = values
-	}
+	maps.Copy(w.Header(), header)
 	w.WriteHeader(status)
 	_, _ = io.WriteString(w, body)
 }
