@@ -1,16 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"github.com/ziti-sidecar/ziti-sidecar/enroll"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
@@ -103,15 +99,4 @@ func (s *settings) enrollOptions(token *enroll.Token, dialer *underlay.Dialer) e
 		Token: token, Out: s.identityPath(), Dialer: dialer, Via: s.enrollmentVia(), RuntimePort: s.runtimePort,
 		KeyAlg: s.keyAlg, ExtraCA: s.extraCA, KeyFile: s.keyFile, CertFile: s.certFile, Name: s.certName, Log: s.log,
 	}
-}
-
-func (s *settings) newDialer(ownDNS netip.AddrPort) (*underlay.Dialer, error) {
-	proxy := httpproxy.Config{
-		HTTPSProxy: s.controllerProxy(),
-		NoProxy:    cmp.Or(s.getenv("NO_PROXY"), s.getenv("no_proxy")),
-	}
-	return underlay.New(underlay.Config{
-		Workload: s.workloadDNS, Enrollment: s.enrollmentDNS, ResolvConf: s.resolvConf, HostsFile: s.hostsFile,
-		OwnDNS: ownDNS, Mark: capture.Mark, Proxy: proxy.ProxyFunc(),
-	})
 }

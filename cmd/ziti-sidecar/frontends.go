@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
@@ -93,25 +91,6 @@ func parseForwards(text string) (forwards []tunnel.Forward, err error) {
 		forwards = append(forwards, f)
 	}
 	return forwards, nil
-}
-
-// controllerProxy is the URL of the proxy for the sidecar's own requests to the controller, or "". In a pod whose
-// containers all get HTTPS_PROXY, that names the sidecar's own proxy, which cannot work before the sidecar has logged in.
-func (s *settings) controllerProxy() string {
-	given := cmp.Or(s.getenv("HTTPS_PROXY"), s.getenv("https_proxy"))
-	withScheme := given
-	if !strings.Contains(given, "://") {
-		withScheme = "http://" + given
-	}
-	server, err := url.Parse(withScheme)
-	if err != nil || !s.proxyAddr.IsValid() || server.Port() != strconv.Itoa(int(s.proxyAddr.Port())) {
-		return given
-	}
-	addr, _ := netip.ParseAddr(server.Hostname())
-	if strings.EqualFold(server.Hostname(), "localhost") || addr.IsLoopback() || addr.IsUnspecified() || addr == s.proxyAddr.Addr() {
-		return ""
-	}
-	return given
 }
 
 // frontEnds are the open ports of frontEndSettings.

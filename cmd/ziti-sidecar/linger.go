@@ -3,23 +3,10 @@ package main
 import (
 	"context"
 	"net"
-	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 )
-
-// lingerSettings say how long a sidecar outlives its own failure.
-type lingerSettings struct {
-	linger time.Duration
-}
-
-func (s *settings) lingerTable() []setting {
-	return []setting{
-		{group: healthGroup, name: "linger", initial: "0s", value: parsed(&s.linger, "TIME", parseDuration),
-			usage: "how long a sidecar that has failed keeps its health port open, to tell wait the reason, before it exits"},
-	}
-}
 
 // lingerAfter keeps a failed sidecar's process alive for --linger, or until ctx ends. The kubelet starts the next init
 // container only while it sees the sidecar running, and restarts a sidecar without end. If the sidecar exited at once,

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,9 +16,6 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 )
-
-// version is set by the build.
-var version = "dev"
 
 // process is what a command may use of the world around it.
 type process struct {
@@ -109,16 +105,4 @@ func findCommand(args []string) (command, []string, error) {
 		}
 	}
 	return command{}, nil, usageError{fmt.Errorf("unknown command %q", args[0])}
-}
-
-func runVersion(_ context.Context, s *settings) error {
-	if err := s.atMostArgs(0); err != nil {
-		return err
-	}
-	return printVersion(s.stdout)
-}
-
-func printVersion(w io.Writer) error {
-	_, err := fmt.Fprintf(w, "ziti-sidecar %s %s/%s %s\n", version, runtime.GOOS, runtime.GOARCH, runtime.Version())
-	return err
 }

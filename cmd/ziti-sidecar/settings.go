@@ -55,7 +55,6 @@ type settings struct {
 	captureSettings
 	dnsSettings
 	frontEndSettings
-	lingerSettings
 
 	mode tunnel.Mode
 
@@ -63,6 +62,7 @@ type settings struct {
 	poll, hold, udpIdle, drain, timeout time.Duration
 	maxFlows                            int
 	healthAddr                          string
+	linger                              time.Duration
 
 	json, connections bool
 	logLevel          slog.Level
@@ -94,6 +94,8 @@ func newSettings(p process) *settings {
 
 		{group: healthGroup, name: "health-addr", initial: ":12496", value: parsed(&s.healthAddr, "[IP]:PORT", parseHealthAddr),
 			usage: "where the sidecar serves /livez, /readyz and /metrics, or off"},
+		{group: healthGroup, name: "linger", initial: "0s", value: parsed(&s.linger, "TIME", parseDuration),
+			usage: "how long a sidecar that has failed keeps its health port open, to tell wait the reason, before it exits"},
 		{group: timeoutGroup, name: "timeout", initial: "60s", value: parsed(&s.timeout, "TIME", positive(parseDuration)),
 			usage: "when to give up"},
 		{group: outputGroup, name: "json", value: toggle(&s.json), usage: "print JSON"},
@@ -104,7 +106,7 @@ func newSettings(p process) *settings {
 		{group: logGroup, name: "log-format", initial: "auto", value: choice(&s.logFormat, option("auto", "auto"), option("json", "json"), option("text", "text")),
 			usage: "auto is text on a terminal, and else JSON"},
 		{group: logGroup, name: "log-connections", value: toggle(&s.logConnections), usage: "log a line for each flow when it ends"},
-	}, s.lingerTable(), s.compat.table())
+	}, s.compat.table())
 	return s
 }
 

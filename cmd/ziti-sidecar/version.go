@@ -1,6 +1,15 @@
 package main
 
-import "runtime/debug"
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime"
+	"runtime/debug"
+)
+
+// version is set by the build.
+var version = "dev"
 
 // init takes the version from the module when the build has set none, as after `go install MODULE@VERSION`.
 func init() {
@@ -15,4 +24,16 @@ func chooseVersion(linked, module string) string {
 		return linked
 	}
 	return module
+}
+
+func runVersion(_ context.Context, s *settings) error {
+	if err := s.atMostArgs(0); err != nil {
+		return err
+	}
+	return printVersion(s.stdout)
+}
+
+func printVersion(w io.Writer) error {
+	_, err := fmt.Fprintf(w, "ziti-sidecar %s %s/%s %s\n", version, runtime.GOOS, runtime.GOARCH, runtime.Version())
+	return err
 }
