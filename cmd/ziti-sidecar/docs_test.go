@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/metrics"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
@@ -71,14 +70,6 @@ func TestTheDocsListEverySetting(t *testing.T) {
 		}
 	}
 	wantSameRows(t, "settings.md", tableRows(t, "settings.md", "`--", 3), rows)
-}
-
-func TestTheDocsListEveryReason(t *testing.T) {
-	var rows []string
-	for _, reason := range fault.Reasons() {
-		rows = append(rows, fmt.Sprintf("%s | %d", reason, reason.ExitCode()))
-	}
-	wantSameRows(t, "troubleshooting.md", tableRows(t, "troubleshooting.md", "`[a-z_]+` \\| \\d", 2), rows)
 }
 
 func TestTheDocsListEveryMetric(t *testing.T) {

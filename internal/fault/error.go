@@ -40,7 +40,7 @@ func From(err error) *Error {
 	if OutOfDescriptors(err) {
 		found = Error{Reason: LimitReached, Check: "the container's limit on open files"}
 	}
-	found.Message, found.cause = Redact(err.Error()), err
+	found.Message, found.cause = redact(err.Error()), err
 	return &found
 }
 

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"regexp"
+	"slices"
 	"syscall"
 	"testing"
 )
@@ -16,6 +19,23 @@ func TestExitCodes(t *testing.T) {
 		if got := reason.ExitCode(); got != want {
 			t.Errorf("%s exits %d, want %d", reason, got, want)
 		}
+	}
+}
+
+func TestTheDocsListEveryReason(t *testing.T) {
+	page, err := os.ReadFile("../../docs/troubleshooting.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented := regexp.MustCompile("(?m)^\\| `[a-z_]+` \\| \\d+ \\|").FindAllString(string(page), -1)
+	var actual []string
+	for _, reason := range slices.Concat(byExitCode()...) {
+		actual = append(actual, fmt.Sprintf("| `%s` | %d |", reason, reason.ExitCode()))
+	}
+	slices.Sort(documented)
+	slices.Sort(actual)
+	if !slices.Equal(documented, actual) {
+		t.Errorf("troubleshooting.md has\n%q\nand the binary has\n%q", documented, actual)
 	}
 }
 

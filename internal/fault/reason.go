@@ -62,11 +62,6 @@ func byExitCode() [][]Reason {
 	}
 }
 
-// Reasons returns every reason, in order of exit code.
-func Reasons() []Reason {
-	return slices.Concat(byExitCode()...)
-}
-
 // ExitCode is the status with which a command ends for r. A word that this build does not know counts as Internal.
 func (r Reason) ExitCode() int {
 	for code, reasons := range byExitCode() {

@@ -16,8 +16,8 @@ var secrets = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`eyJ[\w-]{8,}(\.[\w-]*){0,4}|(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
 })
 
-// Redact removes tokens and private keys from text.
-func Redact(text string) string {
+// redact removes tokens and private keys from text.
+func redact(text string) string {
 	if !strings.Contains(text, "eyJ") && !strings.Contains(text, "PRIVATE KEY") {
 		return text
 	}
@@ -28,7 +28,7 @@ func Redact(text string) string {
 // other control character, which appear as Go escapes.
 func Printable(text string) string {
 	var out strings.Builder
-	for _, r := range Redact(text) {
+	for _, r := range redact(text) {
 		if unicode.IsPrint(r) {
 			out.WriteRune(r)
 			continue

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/httpconnect"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
@@ -86,10 +85,10 @@ func TestProxyLosesNoByteAfterItsReply(t *testing.T) {
 
 func TestProxyFailuresAreNamed(t *testing.T) {
 	for reply, want := range map[string]string{
-		"HTTP/1.1 407 Who?\r\n\r\n": "answered CONNECT with 407 Proxy Authentication Required",
-		"SSH-2.0-OpenSSH\r\n":       "its reply to CONNECT is not HTTP",
-		"HTTP/1.1 200 OK\r\n":       "closed before the end of its reply to CONNECT",
-		"HTTP/1.1 200 OK\r\n" + strings.Repeat("a", 2*httpconnect.MaxReply): "its reply to CONNECT is longer than 16 KiB",
+		"HTTP/1.1 407 Who?\r\n\r\n":                         "answered CONNECT with 407 Proxy Authentication Required",
+		"SSH-2.0-OpenSSH\r\n":                               "its reply to CONNECT is not HTTP",
+		"HTTP/1.1 200 OK\r\n":                               "closed before the end of its reply to CONNECT",
+		"HTTP/1.1 200 OK\r\n" + strings.Repeat("a", 32<<10): "its reply to CONNECT is longer than 16 KiB",
 	} {
 		_, err := Accept(t.Context(), proxy(t, reply), behindProxy(t), []byte(tcpFlow))
 		want = "backend tcp db.test:5432: proxy proxy.test:3128: " + want

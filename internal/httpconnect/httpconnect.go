@@ -16,8 +16,8 @@ import (
 	"strings"
 )
 
-// MaxReply is far above any real reply to CONNECT, and bounds what a broken proxy can make us hold.
-const MaxReply = 16 << 10
+// maxReply is far above any real reply to CONNECT, and bounds what a broken proxy can make us hold.
+const maxReply = 16 << 10
 
 // Request asks the proxy on conn for a tunnel to address, as user unless that is nil. On success, the next byte on conn
 // is the first from address. The caller closes conn after an error.
@@ -39,13 +39,13 @@ func request(conn net.Conn, user *url.Userinfo, address string) error {
 	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", address, authorization); err != nil {
 		return err
 	}
-	limited := &io.LimitedReader{R: byteAtATime{conn}, N: MaxReply}
+	limited := &io.LimitedReader{R: byteAtATime{conn}, N: maxReply}
 	reply := textproto.NewReader(bufio.NewReader(limited))
 	for {
 		status, err := readStatus(reply)
 		switch {
 		case limited.N == 0:
-			return fmt.Errorf("its reply to CONNECT is longer than %d KiB", MaxReply>>10)
+			return fmt.Errorf("its reply to CONNECT is longer than %d KiB", maxReply>>10)
 		case errors.Is(err, io.EOF):
 			return errors.New("closed before the end of its reply to CONNECT")
 		case err != nil:

@@ -34,7 +34,7 @@ func (g GitHub) Token(ctx context.Context) (*Token, error) {
 		return nil, fault.New(fault.TokenRejected, "GitHub Actions gave no ID token: %w", err).
 			WithCheck("that the job has `permissions: id-token: write`, and can reach ACTIONS_ID_TOKEN_REQUEST_URL")
 	}
-	return Parse(text, g.String())
+	return parse(text, g.String())
 }
 
 func (g GitHub) fetch(ctx context.Context) (string, error) {

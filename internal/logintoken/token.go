@@ -56,17 +56,17 @@ func (t *Token) CheckExpiry(now time.Time) error {
 		WithCheck("that something renews it: the kubelet renews a projected token, unless it is mounted with subPath")
 }
 
-// Parse reads a token as people save it. origin names its source in messages.
-func Parse(text, origin string) (*Token, error) {
+// parse reads a token as people save it. origin names its source in messages.
+func parse(text, origin string) (*Token, error) {
 	token := &Token{origin: origin}
-	if err := token.parse(text); err != nil {
+	if err := token.decode(text); err != nil {
 		return nil, fault.New(fault.TokenMalformed, "the login token from %s %w", origin, err).
 			WithCheck("it must be a whole JWT: three parts joined by dots, starting with eyJ")
 	}
 	return token, nil
 }
 
-func (t *Token) parse(text string) (err error) {
+func (t *Token) decode(text string) (err error) {
 	if t.text, err = jwttext.Clean(strings.TrimPrefix(textfile.Value(text), "Bearer ")); err != nil {
 		return err
 	}
@@ -98,5 +98,5 @@ func (f File) Token(context.Context) (*Token, error) {
 		return nil, fault.New(fault.TokenMalformed, "cannot read the login token: %w", err).
 			WithCheck("that --login-token-file names a mounted file which this user can read")
 	}
-	return Parse(text, string(f))
+	return parse(text, string(f))
 }

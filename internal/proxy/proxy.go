@@ -29,8 +29,8 @@ const (
 	maxNewClients = 1024
 )
 
-// LimitNewClients is the word that Config.Limited gets for a connection that was reset at maxNewClients.
-const LimitNewClients = "proxy_clients"
+// limitNewClients is the word that Config.Limited gets for a connection that was reset at maxNewClients.
+const limitNewClients = "proxy_clients"
 
 // closeTimeout bounds each polite ending: of a refused client, of a finished flow, and of the server.
 const closeTimeout = 2 * time.Second
@@ -91,7 +91,7 @@ func (s *Server) Stream(conn *net.TCPConn, arrival route.Arrival) {
 	select {
 	case s.newClients <- struct{}{}:
 	default:
-		s.config.Limited(LimitNewClients)
+		s.config.Limited(limitNewClients)
 		relay.Reset(conn)
 		return
 	}

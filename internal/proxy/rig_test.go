@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -64,10 +65,8 @@ func (r *rig) open(_ context.Context, _ route.Arrival, target route.Target) (Flo
 	r.mu.Lock()
 	r.opened = append(r.opened, target.String())
 	r.mu.Unlock()
-	for _, reason := range fault.Reasons() {
-		if target.Name == string(reason)+".fail" {
-			return nil, fault.New(reason, "it did not work").WithCheck("the advice")
-		}
+	if reason, fails := strings.CutSuffix(target.Name, ".fail"); fails {
+		return nil, fault.New(fault.Reason(reason), "it did not work").WithCheck("the advice")
 	}
 	conn, err := net.Dial("tcp", r.origin.Addr().String())
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// First is the pause after a first failure. Each later pause is twice as long, up to a limit.
-	First = 50 * time.Millisecond
+	// firstPause is the pause after a first failure. Each later pause is twice as long, up to a limit.
+	firstPause = 50 * time.Millisecond
 	// Quick is the limit while someone waits. A repair can take three retries in a row (login, router, dial), and a
 	// request should work within a second of it.
 	Quick = 300 * time.Millisecond
@@ -35,7 +35,7 @@ func (b *Backoff) Reset() { b.step, b.notBefore = 0, time.Time{} }
 
 // Next returns the next pause, without regard to demand: a random time in the upper half of the current step.
 func (b *Backoff) Next() time.Duration {
-	b.step = min(max(2*b.step, First), cmp.Or(b.Limit, Slow))
+	b.step = min(max(2*b.step, firstPause), cmp.Or(b.Limit, Slow))
 	return Jitter(b.step)
 }
 

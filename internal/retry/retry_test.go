@@ -20,7 +20,7 @@ func TestPausesDoubleWithJitterUpToTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, seen := &Backoff{}, map[time.Duration]bool{}
 		for i := range 20 {
-			step, got := min(First<<i, Slow), waited(t, b, nil)
+			step, got := min(firstPause<<i, Slow), waited(t, b, nil)
 			if got < step/2 || got > step {
 				t.Errorf("pause %d is %s, want %s to %s", i, got, step/2, step)
 			}
@@ -30,7 +30,7 @@ func TestPausesDoubleWithJitterUpToTheLimit(t *testing.T) {
 			t.Errorf("only %d of 20 pauses differ", len(seen))
 		}
 		b.Reset()
-		if got := waited(t, b, nil); got > First {
+		if got := waited(t, b, nil); got > firstPause {
 			t.Errorf("after Reset: %s", got)
 		}
 	})

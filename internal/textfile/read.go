@@ -8,7 +8,8 @@ import (
 	"syscall"
 )
 
-// Read returns the Text of a regular file of at most limit bytes. The null device counts as an empty file.
+// Read returns the text of a regular file of at most limit bytes, as UTF-8 with no byte order mark and with "\n" at
+// the ends of its lines. The null device counts as an empty file.
 func Read(path string, limit int64) (string, error) {
 	if path == os.DevNull {
 		return "", nil
@@ -33,7 +34,7 @@ func Read(path string, limit int64) (string, error) {
 	if int64(len(data)) > limit {
 		return "", fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
 	}
-	return Text(data), nil
+	return normalize(data), nil
 }
 
 func regular(path string, info fs.FileInfo) error {

@@ -11,15 +11,16 @@ import (
 
 const byteOrderMark = "\uFEFF"
 
-// Text decodes UTF-8 or UTF-16, drops byte order marks at the start, and ends every line with "\n".
-func Text(data []byte) string {
+// normalize decodes UTF-8 or UTF-16, drops byte order marks at the start, and ends every line with "\n".
+func normalize(data []byte) string {
 	text := strings.TrimLeft(decode(data), byteOrderMark)
 	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
 }
 
-// Value is Text without the spaces and the one pair of quotes that env files, YAML and pasting leave around a value.
+// Value decodes text as Read does, and removes the spaces and the one pair of quotes that env files, YAML and pasting
+// leave around a value.
 func Value(text string) string {
-	text = strings.TrimFunc(Text([]byte(text)), IsBlank)
+	text = strings.TrimFunc(normalize([]byte(text)), IsBlank)
 	for _, pair := range [...][2]string{{`"`, `"`}, {`'`, `'`}, {"“", "”"}, {"‘", "’"}} {
 		inner, opened := strings.CutPrefix(text, pair[0])
 		inner, closed := strings.CutSuffix(inner, pair[1])

@@ -30,7 +30,7 @@ func TestTextIsTheSameHoweverItWasSaved(t *testing.T) {
 		"unmarked UTF-16BE":  utf16Of(clean, binary.BigEndian),
 		"UTF-16, then an LF": append(utf16Of(byteOrderMark+clean, binary.LittleEndian), '\n'),
 	} {
-		if got := Text(data); got != clean {
+		if got := normalize(data); got != clean {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}
@@ -51,14 +51,14 @@ func FuzzText(f *testing.F) {
 	f.Add("a\r\nb")
 	f.Add("\xff\xfea")
 	f.Fuzz(func(t *testing.T, text string) {
-		got := Text([]byte(text))
+		got := normalize([]byte(text))
 		if strings.Contains(got, "\r") || strings.HasPrefix(got, byteOrderMark) {
-			t.Fatalf("Text(%q) = %q", text, got)
+			t.Fatalf("normalize(%q) = %q", text, got)
 		}
 		if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 			return
 		}
-		if wide := Text(utf16Of(byteOrderMark+text, binary.LittleEndian)); wide != got {
+		if wide := normalize(utf16Of(byteOrderMark+text, binary.LittleEndian)); wide != got {
 			t.Fatalf("as UTF-16 %q, as UTF-8 %q", wide, got)
 		}
 		if value := Value(text); value != strings.TrimFunc(value, IsBlank) {
