@@ -37,7 +37,7 @@ func (s *settings) enrollOnce(ctx context.Context) error {
 	return err
 }
 
-// identities returns at least one, and whether it had to enroll for it. waiting is told why that takes time.
+// identities returns at least one identity, and whether it had to enroll. It calls waiting with the cause of each delay.
 func (s *settings) identities(ctx context.Context, dialer *underlay.Dialer, waiting func(error)) (ids []*identity.Identity, enrolled bool, err error) {
 	report := func(err error) {
 		s.log.Warn("no identity yet", "error", err)

@@ -26,7 +26,7 @@ const (
 	alwaysRefuse
 )
 
-// frontEndSettings are the ports on which applications name their destination, or have it named for them.
+// frontEndSettings are the ports that applications use without capture: the proxy's and the forwards.
 type frontEndSettings struct {
 	proxyAddr netip.AddrPort // zero for none
 	unmatched unmatched

@@ -22,12 +22,12 @@ import (
 
 const (
 	defaultBasename = "ziti_id"
-	// lookEvery is the pace at which a missing identity or token is looked for.
-	lookEvery = 100 * time.Millisecond
+	// credentialsPoll is the pace at which a missing identity or token is looked for.
+	credentialsPoll = 100 * time.Millisecond
 )
 
-// errNothing is in the chain of the error for having neither an identity nor a token.
-var errNothing = errors.New("no identity")
+// errNoCredentials is in the chain of the error for having neither an identity nor a token.
+var errNoCredentials = errors.New("no identity")
 
 // identityPath is the one identity that the settings select, whether it exists or not.
 func (s *settings) identityPath() string {
@@ -73,9 +73,12 @@ func (s *settings) findCredentials() ([]*identity.Identity, *enroll.Token, error
 	var err error
 	if s.identityJSON != "" && s.identityFile == "" {
 		id, err = identity.Parse(s.identityJSON, s.origins["identity-json"])
-	} else if id, err = identity.Load(s.identityPath()); errors.Is(err, fs.ErrNotExist) {
-		token, err := s.findToken()
-		return nil, token, err
+	} else {
+		id, err = identity.Load(s.identityPath())
+		if errors.Is(err, fs.ErrNotExist) {
+			token, err := s.findToken()
+			return nil, token, err
+		}
 	}
 	if err != nil {
 		return nil, nil, err
@@ -119,7 +122,7 @@ func loadFromDirectory(path string) (*identity.Identity, error) {
 	return id, err
 }
 
-// findToken looks where the old image's entrypoint does, in its order, after our flags.
+// findToken looks at our flags, and then where the entrypoint of the openziti/ziti-tunnel image does, in its order.
 func (s *settings) findToken() (*enroll.Token, error) {
 	if s.flags.Changed("token") {
 		return enroll.ParseToken(s.token, "--token")
@@ -147,11 +150,12 @@ func (s *settings) findToken() (*enroll.Token, error) {
 			return enroll.ParseToken(text, path)
 		}
 	}
-	if empty = cmp.Or(empty, s.emptyVariable("token")); empty != "" {
-		return nil, fault.New(fault.TokenMalformed, "%w at %s, and the token in %s is empty", errNothing, s.identityPath(), empty).
+	empty = cmp.Or(empty, s.emptyVariable("token"))
+	if empty != "" {
+		return nil, fault.New(fault.TokenMalformed, "%w at %s, and the token in %s is empty", errNoCredentials, s.identityPath(), empty).
 			WithCheck("the Secret or template that fills it")
 	}
-	return nil, fault.New(fault.IdentityInvalid, "%w at %s, and no token to make one", errNothing, s.identityPath()).
+	return nil, fault.New(fault.IdentityInvalid, "%w at %s, and no token to make one", errNoCredentials, s.identityPath()).
 		WithCheck("that ZITI_ENROLL_TOKEN is set, and in a pod that its Secret exists; or that enroll ran with the same volume, ZITI_IDENTITY_DIR and ZITI_IDENTITY_BASENAME")
 }
 
@@ -160,13 +164,13 @@ func (s *settings) awaitCredentials(ctx context.Context, waiting func(error)) ([
 	deadline := time.Now().Add(time.Duration(s.identityWait) * time.Second)
 	for first := true; ; first = false {
 		ids, token, err := s.findCredentials()
-		if !errors.Is(err, errNothing) || s.identityWait >= 0 && time.Now().After(deadline) {
+		if !errors.Is(err, errNoCredentials) || s.identityWait >= 0 && time.Now().After(deadline) {
 			return ids, token, err
 		}
 		if first {
 			waiting(err)
 		}
-		if !retry.Sleep(ctx, lookEvery, nil) {
+		if !retry.Sleep(ctx, credentialsPoll, nil) {
 			return nil, nil, err
 		}
 	}

@@ -27,7 +27,7 @@ func parseController(text string) (*url.URL, error) {
 	return api, nil
 }
 
-// loginWithoutEnrollment returns the identity that --controller and its companions describe.
+// loginWithoutEnrollment returns the identity that --controller describes, with --ca and a token or a certificate.
 func (s *settings) loginWithoutEnrollment() (*identity.Identity, error) {
 	if err := s.checkLoginSettings(); err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (s *settings) loginWithoutEnrollment() (*identity.Identity, error) {
 // awaitable is a missing file for which --identity-wait applies.
 type awaitable struct{ error }
 
-func (a awaitable) Unwrap() []error { return []error{a.error, errNothing} }
+func (a awaitable) Unwrap() []error { return []error{a.error, errNoCredentials} }
 
 func (s *settings) checkLoginSettings() error {
 	bad := func(format string, args ...any) error { return fault.New(fault.BadConfig, format, args...) }

@@ -20,15 +20,15 @@ import (
 const (
 	// slowPoll is what a poll rate of 0 means, as it does to `ziti tunnel`.
 	slowPoll = 5 * time.Minute
-	// rivalEnrollment is how long a command waits for the identity file after another one has spent their shared token.
-	rivalEnrollment = time.Second
+	// otherEnrollmentTimeout is how long a command waits for the identity file after another one has spent their shared token.
+	otherEnrollmentTimeout = time.Second
 )
 
 // joinNetworks finds the identities, enrolling if it must, and gives the tunnel a network for each.
 func (c *sidecar) joinNetworks(ctx context.Context) error {
 	ids, enrolled, err := c.identities(ctx, c.dialer, c.tunnel.Block)
 	if c.oneOff && (fault.Is(err, fault.TokenRejected) || errors.Is(err, fs.ErrExist) || errors.Is(err, enroll.ErrOutcomeUnknown)) {
-		ids, err = c.awaitRivalEnrollment(ctx, err)
+		ids, err = c.awaitOtherEnrollment(ctx, err)
 	}
 	if err != nil {
 		return err
@@ -41,16 +41,16 @@ func (c *sidecar) joinNetworks(ctx context.Context) error {
 	return c.checkControllersOutsidePool(ctx, c.dialer, ids)
 }
 
-// awaitRivalEnrollment is for commands that started at once with one token. It returns failure unless one of them
+// awaitOtherEnrollment is for commands that started at once with one token. It returns failure unless one of them
 // has written the identity file.
-func (c *sidecar) awaitRivalEnrollment(ctx context.Context, failure error) ([]*identity.Identity, error) {
-	ctx, cancel := context.WithTimeout(ctx, rivalEnrollment)
+func (c *sidecar) awaitOtherEnrollment(ctx context.Context, failure error) ([]*identity.Identity, error) {
+	ctx, cancel := context.WithTimeout(ctx, otherEnrollmentTimeout)
 	defer cancel()
 	for {
 		if id, err := identity.Load(c.identityPath()); err == nil {
 			return []*identity.Identity{id}, nil
 		}
-		if !retry.Sleep(ctx, lookEvery, nil) {
+		if !retry.Sleep(ctx, credentialsPoll, nil) {
 			return nil, failure
 		}
 	}

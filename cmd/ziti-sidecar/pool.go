@@ -12,8 +12,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 
-// poolLookup bounds the lookup of the controller for the pool's sake. If DNS is down, that has its own blocker.
-const poolLookup = time.Second
+// poolLookupTimeout bounds the lookup that checks whether the pool holds a controller. The login reports a failed lookup.
+const poolLookupTimeout = time.Second
 
 // choosePool settles s.pool, and refuses one that holds an address that the pod needs for something else.
 func (s *settings) choosePool(dialer *underlay.Dialer) error {
@@ -59,7 +59,7 @@ func (s *settings) checkControllerHosts(ctx context.Context, dialer *underlay.Di
 	if !s.mode.InstallsRules() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, poolLookup)
+	ctx, cancel := context.WithTimeout(ctx, poolLookupTimeout)
 	defer cancel()
 	for _, host := range hosts {
 		host = cmp.Or(s.runtimeHost, host)

@@ -19,7 +19,7 @@ func TestActionsFollowTheResults(t *testing.T) {
 		return a
 	}
 	down, up := on(service.OnFail, service.MarkUnhealthy, 0), on(service.OnPass, service.MarkHealthy, 0)
-	dearer, cheaper := on(service.OnFail, service.IncreaseCost, 10), on(service.OnPass, service.DecreaseCost, 15)
+	increase, decrease := on(service.OnFail, service.IncreaseCost, 10), on(service.OnPass, service.DecreaseCost, 15)
 
 	// Results are + and -, just under a second apart. Each step shows the cost, F if failed, and ! for an event.
 	for name, c := range map[string]struct {
@@ -30,10 +30,10 @@ func TestActionsFollowTheResults(t *testing.T) {
 		"down and back to start":  {actions{down, up}, "+--+", "5 5F 5F 5"},
 		"count is per streak":     {actions{after(2, 0, down), after(2, 0, up)}, "-+--++", "5 5 5 5F 5F 5"},
 		"duration is rounded":     {actions{after(0, 2*time.Second, down)}, "-+---", "5 5 5 5 5F"},
-		"both minimums must hold": {actions{after(4, time.Second, dearer)}, "-----", "5 5 5 15 25"},
-		"cost stops at its start": {actions{dearer, cheaper}, "--+++", "15 25 10 5 5"},
+		"both minimums must hold": {actions{after(4, time.Second, increase)}, "-----", "5 5 5 15 25"},
+		"cost stops at its start": {actions{increase, decrease}, "--+++", "15 25 10 5 5"},
 		"cost stops at its limit": {actions{on(service.OnFail, service.IncreaseCost, 40000)}, "---", "40005 65535 65535"},
-		"no dearer while failed":  {actions{down, dearer}, "---", "15F 15F 15F"},
+		"no increase if failed":   {actions{down, increase}, "---", "15F 15F 15F"},
 		"change":                  {actions{on(service.OnChange, service.SendEvent, 0)}, "++--+", "5! 5 5! 5 5!"},
 		"first result is a fail":  {actions{on(service.OnChange, service.SendEvent, 0)}, "--", "5! 5"},
 		"the last action wins":    {actions{down, on(service.OnFail, service.MarkHealthy, 0)}, "-", "5"},

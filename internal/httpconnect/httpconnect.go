@@ -71,7 +71,8 @@ func readStatus(reply *textproto.Reader) (int, error) {
 		return 0, errors.New("its reply to CONNECT is not HTTP")
 	}
 	for line != "" {
-		if line, err = reply.ReadLine(); err != nil {
+		line, err = reply.ReadLine()
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -67,7 +67,8 @@ func parse(text, origin string) (*Token, error) {
 }
 
 func (t *Token) decode(text string) (err error) {
-	if t.text, err = jwttext.Clean(strings.TrimPrefix(textfile.Value(text), "Bearer ")); err != nil {
+	t.text, err = jwttext.Clean(strings.TrimPrefix(textfile.Value(text), "Bearer "))
+	if err != nil {
 		return err
 	}
 	var claims struct {

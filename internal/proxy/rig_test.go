@@ -23,7 +23,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 )
 
-const patience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -104,7 +104,7 @@ func newEnd(t *testing.T, conn net.Conn, err error) end {
 	t.Helper()
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return end{conn.(*net.TCPConn), bufio.NewReader(conn)}
 }
 
@@ -119,7 +119,7 @@ func (r *rig) client(t *testing.T, text string) end {
 
 func (r *rig) accept(t *testing.T) end {
 	t.Helper()
-	check(t, r.origin.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
+	check(t, r.origin.(*net.TCPListener).SetDeadline(time.Now().Add(testTimeout)))
 	conn, err := r.origin.Accept()
 	return newEnd(t, conn, err)
 }
@@ -133,7 +133,7 @@ func (r *rig) httpClient(t *testing.T, handler http.HandlerFunc) *http.Client {
 		transport.CloseIdleConnections()
 		_ = server.Close()
 	})
-	return &http.Client{Transport: transport, Timeout: patience}
+	return &http.Client{Transport: transport, Timeout: testTimeout}
 }
 
 func (e end) say(t *testing.T, text string) {
