@@ -32,10 +32,10 @@ func printHelp(w io.Writer, cmd command, s *settings) {
 	if cmd.name == "" {
 		fmt.Fprint(w, "ziti-sidecar gives a pod access to an OpenZiti network.\n\n")
 		printUsage(w, cmd)
-		fmt.Fprint(w, `A pod runs three of them, in this order:
-  ziti-sidecar enroll
-  ziti-sidecar run
-  ziti-sidecar wait gateway.ziti:443
+		fmt.Fprint(w, `A pod runs the sidecar, and holds its application back with post-start or with wait:
+  ziti-sidecar run                           # the sidecar's container
+  ziti-sidecar post-start gateway.ziti:443   # that container's postStart hook
+  ziti-sidecar wait gateway.ziti:443         # or an init container, as a Job needs
 
 Exit codes: 1 unexpected, 2 flags or environment, 3 token or identity, 4 pod set-up, 5 underlay, 6 overlay.
 Use "ziti-sidecar COMMAND --help" for its settings and examples.
