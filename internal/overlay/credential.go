@@ -92,6 +92,7 @@ func (c *credential) reread() bool {
 	c.fileState = state
 	id, err := c.lastRead.Reload()
 	if err != nil {
+		c.offered = nil // the files no longer hold it
 		c.noteFileProblem(err)
 		return false
 	}

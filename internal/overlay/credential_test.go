@@ -59,13 +59,14 @@ func TestABadFileNeverReplacesAWorkingCredential(t *testing.T) {
 		check(t, json.Unmarshal(must(os.ReadFile(deletedPath)), &other))
 		ours.ID.Key = other.ID.Key
 
-		for words, text := range map[string]string{
-			"cut short": good[:len(good)/2], "is empty": "", "does not match the key": string(must(json.Marshal(ours))), "rejects identity": string(must(json.Marshal(other))),
+		for _, bad := range []struct{ words, text string }{
+			{"rejects identity", string(must(json.Marshal(other)))}, // first, since it must not be tried again once it is gone
+			{"cut short", good[:len(good)/2]}, {"is empty", ""}, {"does not match the key", string(must(json.Marshal(ours)))},
 		} {
-			replace(t, path, text)
+			replace(t, path, bad.text)
 			time.Sleep(time.Minute)
-			if problem := p.degraded(); problem == nil || !strings.Contains(problem.Error(), words) {
-				t.Errorf("the problem is %v, want %q", problem, words)
+			if problem := p.degraded(); problem == nil || !strings.Contains(problem.Error(), bad.words) {
+				t.Errorf("the problem is %v, want %q", problem, bad.words)
 			}
 			check(t, p.blocker())
 			check(t, exchange(flow))
