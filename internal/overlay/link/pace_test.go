@@ -70,8 +70,12 @@ func TestFlowsThatNeverReadCannotSlowOneThatDoes(t *testing.T) {
 			_, hosted := r.pair(false)
 			senders = append(senders, hosted)
 		}
-		for _, hosted := range senders {
-			burst(hosted, make([]byte, 240<<10))
+		// A flow's first payload is kept even when the pool is full, so these come before the pool fills.
+		for _, size := range []int{60 << 10, 180 << 10} {
+			for _, hosted := range senders {
+				burst(hosted, make([]byte, size))
+			}
+			synctest.Wait()
 		}
 		time.Sleep(time.Second)
 		dialed, hosted := r.pair(false)
