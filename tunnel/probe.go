@@ -51,6 +51,14 @@ type way struct {
 
 // find returns the way to target: through capture if the mode has that, else through a local port.
 func (t *Tunnel) find(v *view, target route.Target) (way, error) {
+	if t.inPool(target.Addr) { // capture takes such an address for its name, and never for part of a CIDR
+		name, known := t.config.Book.Name(target.Addr)
+		if !known {
+			_, err := t.explain(v, flowOf(Request{Protocol: service.TCP, To: target}))
+			return way{}, err
+		}
+		target.Name, target.Addr = name, netip.Addr{}
+	}
 	var captureErr error
 	if t.config.Mode.Intercepts() {
 		svc, wanted, err := t.findCaptured(v, target)
@@ -186,6 +194,10 @@ func (t *Tunnel) explain(v *view, wanted service.Flow) (*service.Service, error)
 	}
 	host := cmp.Or(wanted.Name, wanted.Dst.Addr().String())
 	if serving := v.table.Serving(wanted); len(serving) > 0 {
+		if wanted.Name == "" && t.inPool(wanted.Dst.Addr()) {
+			return nil, fault.New(fault.NoService, "%s is in the pool, where the CIDR of service %s does not apply", host, serving[0].Name).
+				WithCheck("choose a --pool that no service intercepts")
+		}
 		return serving[0], wrongPort(serving, wanted)
 	}
 	label, _, _ := strings.Cut(host, ".")

@@ -53,6 +53,32 @@ func TestReadinessWaitsForServicesRulesAndRequiredNames(t *testing.T) {
 	})
 }
 
+func TestACIDRAroundThePoolMakesNoAddressInItReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		required, _ := route.ParseTarget("100.64.7.7:53")
+		w := start(t, Config{Require: []route.Target{required}})
+		wide, named := intercepting("wide", "udp", "0.0.0.0/0", 53), intercepting("named", "udp", "dns.ziti", 53)
+		w.list(wide, named)
+		if !w.flowTo(required.Addr).isClosed() {
+			t.Fatal("the CIDR took a flow to the pool")
+		}
+		w.wantBlocker(t, fault.NoService)
+		if _, err := w.Probe(t.Context(), required); !fault.Is(err, fault.NoService) {
+			t.Errorf("a probe got %v", err)
+		}
+		if _, err := w.Open(t.Context(), Request{Protocol: service.UDP, To: required}); !fault.Is(err, fault.NoService) {
+			t.Errorf("a proxy's request got %v", err)
+		}
+		ofName, _ := route.ParseTarget(w.addressOfName(t, "dns.ziti").String())
+		if got, err := w.Probe(t.Context(), ofName); got != "named" {
+			t.Errorf("a probe of a name's address reached %q: %v", got, err)
+		}
+
+		w.list(wide, intercepting("literal", "udp", "100.64.7.0/24", 53))
+		w.wantBlocker(t, "")
+	})
+}
+
 func TestAFlowThatComesBeforeTheServicesWaitsForThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := start(t, Config{})
