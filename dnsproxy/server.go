@@ -142,5 +142,7 @@ func (s *Server) warn(message string, attrs ...any) {
 }
 
 func (s *Server) warnLimit(what string, limit int) {
-	s.warn("DNS limit reached", "of", what, "limit", limit, "reason", "limit_reached")
+	if s.warnings.Due(what) {
+		s.config.Log.Warn("DNS limit reached", "of", what, "limit", limit, "reason", "limit_reached")
+	}
 }

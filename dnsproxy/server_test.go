@@ -3,11 +3,13 @@ package dnsproxy
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/miekg/dns"
@@ -165,6 +167,20 @@ func TestTCPClientsAreLimited(t *testing.T) {
 		t.Errorf("one more got %v", err)
 	}
 	ask(t, connect(t, "udp", s.Addr()), question("gateway.ziti.", dns.TypeA))
+}
+
+func TestOneLimitHidesNoOtherFromTheLog(t *testing.T) {
+	var logged strings.Builder
+	s := listen(t, Config{Log: slog.New(slog.NewTextHandler(&logged, nil))})
+	synctest.Test(t, func(*testing.T) {
+		for range 3 {
+			s.warnLimit("queries in flight", MaxInFlight)
+			s.warnLimit("TCP clients", MaxTCPClients)
+		}
+	})
+	if text := logged.String(); strings.Count(text, "queries in flight") != 1 || strings.Count(text, "TCP clients") != 1 {
+		t.Errorf("logged %s", text)
+	}
 }
 
 func TestGoResolverIsSatisfied(t *testing.T) {
