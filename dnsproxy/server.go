@@ -122,17 +122,14 @@ func (s *Server) Close() {
 }
 
 // pauseAfter pauses after a socket's error, and reports whether the socket is still there to be tried again.
-func (s *Server) pauseAfter(ctx context.Context, err error) bool {
+// Run closes the sockets when its context ends.
+func (s *Server) pauseAfter(err error) bool {
 	if errors.Is(err, net.ErrClosed) {
 		return false
 	}
 	s.warn("DNS socket failed; trying again", "error", err)
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(errorPause):
-		return true
-	}
+	time.Sleep(errorPause)
+	return true
 }
 
 func (s *Server) warn(message string, attrs ...any) {

@@ -24,7 +24,7 @@ func (s *Server) serveTCP(ctx context.Context) {
 		conn, err := s.tcp.Accept()
 		switch {
 		case err != nil:
-			if !s.pauseAfter(ctx, err) {
+			if !s.pauseAfter(err) {
 				return
 			}
 		case s.clients.TryAcquire(1):

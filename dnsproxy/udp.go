@@ -33,7 +33,7 @@ func (s *Server) serveUDP(ctx context.Context) {
 	for {
 		n, err := out.batches.ReadBatch(queries, 0)
 		if err != nil {
-			if !s.pauseAfter(ctx, err) {
+			if !s.pauseAfter(err) {
 				return
 			}
 			continue
@@ -112,7 +112,7 @@ func (s *Server) serveWildcardUDP(ctx context.Context, tasks starter) {
 		n, session, err := dns.ReadFromSessionUDP(s.udp, buffer)
 		if err == nil {
 			s.handle(ctx, buffer[:n], sessionClient{s.udp, session}, tasks)
-		} else if !s.pauseAfter(ctx, err) {
+		} else if !s.pauseAfter(err) {
 			return
 		}
 	}
