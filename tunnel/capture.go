@@ -71,7 +71,7 @@ func (t *Tunnel) Path(target *route.Target) *status.Path {
 		return nil
 	}
 	if path.Dst.Addr().IsUnspecified() { // a listener on every address
-		path.Dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), path.Dst.Port())
+		path.Dst = netip.AddrPortFrom(loopback(), path.Dst.Port())
 	}
 	return &path
 }

@@ -15,8 +15,8 @@ const (
 	poolSize = 32
 	// poolIdle is how long a circuit waits for its next use. It is short, because the host's drain waits for it.
 	poolIdle = 10 * time.Second
-	// poolLinger bounds the polite end of a circuit.
-	poolLinger = 2 * time.Second
+	// hangUpTimeout bounds the wait for the far side to confirm the end of a circuit.
+	hangUpTimeout = 2 * time.Second
 )
 
 // circuitPool keeps the circuits of the sidecar's own DNS queries open between them, since each dial costs the
@@ -109,6 +109,11 @@ func (p *circuitPool) expire(idle *idleCircuit) {
 	p.mu.Lock()
 	p.idle = slices.DeleteFunc(p.idle, func(other *idleCircuit) bool { return other == idle })
 	p.mu.Unlock()
-	defer time.AfterFunc(poolLinger, idle.circuit.Abort).Stop()
-	_ = idle.circuit.Close() // every query has had its reply
+	hangUp(idle.circuit)
+}
+
+// hangUp ends one of the sidecar's own circuits, on which nothing is under way. It aborts one that does not close in time.
+func hangUp(circuit relay.Circuit) {
+	defer time.AfterFunc(hangUpTimeout, circuit.Abort).Stop()
+	_ = circuit.Close()
 }

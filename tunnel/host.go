@@ -37,13 +37,19 @@ func (r *reconciler) host(services []*service.Service) {
 			next[svc.Key] = old
 			delete(r.hosted, svc.Key)
 		default:
-			next[svc.Key] = r.startHosting(svc, r.capture)
+			next[svc.Key] = r.startHosting(svc)
 		}
 	}
 	for _, old := range r.hosted {
 		old.stop()
 	}
 	r.hosted = next
+}
+
+// stopHosting removes every terminator, and keeps later changes of the services from adding any.
+func (r *reconciler) stopHosting() {
+	r.stopping = true
+	r.host(nil)
 }
 
 // sameBinding reports whether the terminators of a can serve b, once they have its cost and precedence.
@@ -54,13 +60,13 @@ func sameBinding(a, b *service.Service) bool {
 	})
 }
 
-func (t *Tunnel) startHosting(svc *service.Service, capture capture) *hosted {
+func (t *Tunnel) startHosting(svc *service.Service) *hosted {
 	ctx, cancel := context.WithCancel(t.life)
 	h := &hosted{service: svc}
 	var terminators []terminator
 	var checks sync.WaitGroup
 	for _, config := range svc.Hosts {
-		bound := t.networkOf(svc).Host(svc, config, func(call relay.Call) { t.answer(svc, config, capture, call) })
+		bound := t.networkOf(svc).Host(svc, config, func(call relay.Call) { t.answer(svc, config, call) })
 		watcher := host.NewWatcher(t.config.Underlay, config, bound)
 		terminators, h.watchers = append(terminators, bound), append(h.watchers, watcher)
 		checks.Go(func() { watcher.Run(ctx) })
@@ -76,7 +82,7 @@ func (t *Tunnel) startHosting(svc *service.Service, capture capture) *hosted {
 }
 
 // answer serves one dial from the overlay. The backend is connected first, so that the dialer hears of its failure.
-func (t *Tunnel) answer(svc *service.Service, config service.Host, capture capture, call relay.Call) {
+func (t *Tunnel) answer(svc *service.Service, config service.Host, call relay.Call) {
 	f := &flow{service: svc, hosted: true, from: call.Caller(), dialer: call.Dialer()}
 	if err := t.admit(f); err != nil {
 		t.dialed(f, err)
@@ -89,7 +95,7 @@ func (t *Tunnel) answer(svc *service.Service, config service.Host, capture captu
 		t.finish(f, t.resolveFor(f.ctx, config, call))
 		return
 	}
-	backend, err := host.Accept(f.ctx, backendDialer{t.config.Underlay, capture, f}, config, call.AppData())
+	backend, err := host.Accept(f.ctx, backendDialer{t.config.Underlay, t.currentCapture(), f}, config, call.AppData())
 	t.dialed(f, err)
 	if err != nil {
 		call.Reject(err)

@@ -57,5 +57,5 @@ func (m Mode) defaultProxyAddr() netip.Addr {
 	if m.abilities().publicProxies {
 		return netip.IPv4Unspecified()
 	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	return loopback()
 }

@@ -8,15 +8,11 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
-
-// probeLinger bounds the polite end of a probe's circuit.
-const probeLinger = 2 * time.Second
 
 // Probe dials target over the overlay, as an application's connection would be, and hangs up. It returns the name of
 // the service that answered. Its dials are not counted.
@@ -34,10 +30,7 @@ func (t *Tunnel) Probe(ctx context.Context, target route.Target) (string, error)
 	if err != nil {
 		return "", err
 	}
-	go func() { // the dial was the proof, and a polite end takes round trips
-		defer time.AfterFunc(probeLinger, circuit.Abort).Stop()
-		_ = circuit.Close()
-	}()
+	go hangUp(circuit) // the dial was the proof, and a clean end takes round trips
 	return svc.Name, nil
 }
 
@@ -99,7 +92,7 @@ func (t *Tunnel) servesIntercepts() bool {
 // findCaptured returns the service and the flow that target stands for: an intercepted name or address, else a service's
 // own name. With no port, the flow goes to the lowest TCP port, else the lowest UDP port.
 func (t *Tunnel) findCaptured(v *view, target route.Target) (*service.Service, service.Flow, error) {
-	wanted := service.Flow{Protocol: service.TCP, Name: target.Name, Dst: netip.AddrPortFrom(target.Addr, target.Port)}
+	wanted := flowOf(Request{Protocol: service.TCP, To: target})
 	serving := v.table.Serving(wanted)
 	if len(serving) == 0 {
 		return t.findByName(v, target, wanted)

@@ -76,9 +76,9 @@ func (t *Tunnel) namedProxies(v *view) (all []fixedPort) {
 }
 
 // localClient stands for an application on this machine.
-func localClient() netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
-}
+func localClient() netip.AddrPort { return netip.AddrPortFrom(loopback(), 0) }
+
+func loopback() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
 // proxyAddr reads a binding: an address, or an interface, of which an IPv4 address is preferred.
 func (t *Tunnel) proxyAddr(binding string) (netip.Addr, error) {

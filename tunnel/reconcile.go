@@ -40,10 +40,9 @@ type view struct {
 // reconciler is the state of Run's goroutine.
 type reconciler struct {
 	*Tunnel
-	capture  capture
 	listed   []*service.Service // as the networks gave them
 	hosted   map[service.Key]*hosted
-	draining bool
+	stopping bool // set once hosting has stopped, which is the first step of a shutdown
 	ready    bool
 	reported map[finding]bool
 
@@ -106,7 +105,7 @@ func (r *reconciler) reconcile() {
 		plan.Rules = next.table.Rules()
 	}
 	r.publishing.Lock()
-	listenErrs, err := r.capture.Apply(plan)
+	listenErrs, err := r.currentCapture().Apply(plan)
 	next.listenErrs, next.broken = listenErrs, status.Note(old.broken, err)
 	r.view.Store(&next)
 	r.publishing.Unlock()
@@ -118,7 +117,7 @@ func (r *reconciler) reconcile() {
 		return
 	}
 	r.flows.revoke(next.byKey)
-	if !r.draining && !r.config.DialOnly {
+	if !r.stopping && !r.config.DialOnly {
 		r.host(next.services)
 		r.running.Go(func() { r.warm(&next) })
 	}

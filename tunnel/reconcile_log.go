@@ -66,7 +66,7 @@ func (r *reconciler) logFindings(v *view) {
 func (r *reconciler) logReadiness(v *view) {
 	blockers := r.Blockers()
 	switch ready := len(blockers) == 0; {
-	case ready == r.ready, r.draining:
+	case ready == r.ready, r.stopping:
 	case ready:
 		r.log.Info("ready", "services", len(v.services), "uptime", time.Since(r.started).Round(time.Millisecond))
 	default:

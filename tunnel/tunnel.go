@@ -133,20 +133,18 @@ func (t *Tunnel) Changed() {
 func (t *Tunnel) Run(ctx context.Context, capture capture) {
 	t.captured.Store(&capture)
 	t.Block(nil)
-	r := &reconciler{Tunnel: t, capture: capture, hosted: map[service.Key]*hosted{}}
+	r := &reconciler{Tunnel: t, hosted: map[service.Key]*hosted{}}
 	defer context.AfterFunc(ctx, t.endHosting)()
 	r.follow(t.hosting.Done())
 	if ctx.Err() == nil {
-		r.draining = true
-		r.host(nil)
+		r.stopHosting()
 		t.log.Info("stopped hosting")
 		r.follow(ctx.Done())
 	}
 
 	t.Block(fault.New(fault.Draining, "the sidecar is shutting down"))
 	t.log.Info("draining", "flows", t.flows.totals().Open, "limit", t.config.Drain)
-	r.draining = true
-	r.host(nil)
+	r.stopHosting()
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)

@@ -192,7 +192,7 @@ func TestAProbeAnswersBeforeItHasHungUp(t *testing.T) {
 		if _, err := w.Probe(t.Context(), route.Target{Text: "web.ziti", Name: "web.ziti"}); err != nil || time.Since(began) != 0 {
 			t.Errorf("got %v after %s", err, time.Since(began))
 		}
-		if time.Sleep(probeLinger); !far.isClosed() {
+		if time.Sleep(hangUpTimeout); !far.isClosed() {
 			t.Error("the circuit was left open")
 		}
 	})
