@@ -52,7 +52,7 @@ func (t *Tunnel) openCaptured(arrival route.Arrival) (*Flow, error) {
 	began := time.Now()
 	wanted := service.Flow{Protocol: arrival.Protocol, Src: arrival.Src, Dst: arrival.Dst}
 	svc, err := t.route(&wanted, arrival.Pinned)
-	entry := &flow{service: svc, protocol: wanted.Protocol, from: wanted.Src.String(), to: route.TargetOf(wanted).String()}
+	entry := &flowEntry{service: svc, protocol: wanted.Protocol, from: wanted.Src.String(), to: route.TargetOf(wanted).String()}
 	if err != nil {
 		t.dialed(entry, err)
 		return nil, err
@@ -61,7 +61,7 @@ func (t *Tunnel) openCaptured(arrival route.Arrival) (*Flow, error) {
 }
 
 // dial enters a flow in the flow table, connects it, and counts the outcome. began is when the application asked.
-func (t *Tunnel) dial(ctx context.Context, entry *flow, to destination, began time.Time) (*Flow, error) {
+func (t *Tunnel) dial(ctx context.Context, entry *flowEntry, to destination, began time.Time) (*Flow, error) {
 	if err := t.admit(entry); err != nil {
 		t.dialed(entry, err)
 		return nil, err
@@ -153,7 +153,7 @@ func (t *Tunnel) awaitView(ctx context.Context, v *view) *view {
 }
 
 // admit enters a flow in the flow table, unless its service was revoked while it was being routed.
-func (t *Tunnel) admit(f *flow) error {
+func (t *Tunnel) admit(f *flowEntry) error {
 	err := t.flows.admit(f)
 	switch {
 	case fault.Is(err, fault.LimitReached):
@@ -165,7 +165,7 @@ func (t *Tunnel) admit(f *flow) error {
 }
 
 // dialed counts and logs the outcome of a dial.
-func (t *Tunnel) dialed(f *flow, err error) {
+func (t *Tunnel) dialed(f *flowEntry, err error) {
 	if fault.OutOfDescriptors(err) {
 		t.Limited(limitDescriptors)
 	}
@@ -179,7 +179,7 @@ func (t *Tunnel) dialed(f *flow, err error) {
 }
 
 // finish counts and logs the end of a flow, and takes it out of the flow table.
-func (t *Tunnel) finish(f *flow, err error) {
+func (t *Tunnel) finish(f *flowEntry, err error) {
 	defer t.flows.release(f)
 	worthLogging := err != nil && !f.direct && !relay.LeftLocally(err) && t.flows.aborted(f, fault.From(err).Reason)
 	if !worthLogging && !t.config.LogFlows {
@@ -193,7 +193,7 @@ func (t *Tunnel) finish(f *flow, err error) {
 	t.log.Info("flow ended", attrs...)
 }
 
-func (f *flow) attrs() []any {
+func (f *flowEntry) attrs() []any {
 	attrs := []any{"from", f.from}
 	if f.dialer != "" {
 		attrs = append(attrs, "dialer", f.dialer)

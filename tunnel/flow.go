@@ -20,7 +20,7 @@ const maxMessage = 32 << 10
 // and Abort, or until the tunnel resets it. One goroutine may read while another writes.
 type Flow struct {
 	tunnel  *Tunnel
-	entry   *flow
+	entry   *flowEntry
 	circuit relay.Circuit
 	unread  []byte // the rest of the last message
 	// unwatch stops the tunnel from ending the flow by itself. It is false if that has already begun.
@@ -28,7 +28,7 @@ type Flow struct {
 	ended   sync.Once
 }
 
-func (t *Tunnel) newFlow(entry *flow, circuit relay.Circuit) *Flow {
+func (t *Tunnel) newFlow(entry *flowEntry, circuit relay.Circuit) *Flow {
 	f := &Flow{tunnel: t, entry: entry, circuit: circuit}
 	f.unwatch = context.AfterFunc(entry.ctx, func() { f.end(context.Cause(entry.ctx)) })
 	return f

@@ -20,8 +20,8 @@ const quietUDP = time.Second
 // directName stands for the service of a direct flow in the list of connections.
 const directName = "(direct)"
 
-// flow is an open connection or UDP conversation, from its arrival on.
-type flow struct {
+// flowEntry is the flow table's record of an open connection or UDP conversation, from its arrival on.
+type flowEntry struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	service  *service.Service
@@ -36,7 +36,7 @@ type flow struct {
 }
 
 // check resets f if the identity has lost the right to it.
-func (f *flow) check(current map[service.Key]*service.Service) {
+func (f *flowEntry) check(current map[service.Key]*service.Service) {
 	if f.direct {
 		return
 	}
@@ -69,7 +69,7 @@ type flowTable struct {
 
 	mu       sync.Mutex // guards the rest, accounts, and a flow's protocol and to
 	closed   error
-	open     map[*flow]struct{}
+	open     map[*flowEntry]struct{}
 	streams  int // the open flows that are not UDP
 	accounts map[service.Key]*account
 	total    account
@@ -78,7 +78,7 @@ type flowTable struct {
 }
 
 func newFlowTable(limit int) *flowTable {
-	return &flowTable{limit: limit, ended: make(chan struct{}, 1), open: map[*flow]struct{}{}, accounts: map[service.Key]*account{}}
+	return &flowTable{limit: limit, ended: make(chan struct{}, 1), open: map[*flowEntry]struct{}{}, accounts: map[service.Key]*account{}}
 }
 
 // accountOf returns the account of svc, or for nil that of the flows that no service claims. The caller holds mu.
@@ -94,7 +94,7 @@ func (t *flowTable) accountOf(svc *service.Service) *account {
 }
 
 // admit enters f, which the caller must then release.
-func (t *flowTable) admit(f *flow) error {
+func (t *flowTable) admit(f *flowEntry) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed != nil {
@@ -114,7 +114,7 @@ func (t *flowTable) admit(f *flow) error {
 	return nil
 }
 
-func (t *flowTable) count(f *flow, n int) {
+func (t *flowTable) count(f *flowEntry, n int) {
 	f.account.traffic.Open += n
 	t.total.traffic.Open += n
 	if f.protocol != service.UDP {
@@ -123,7 +123,7 @@ func (t *flowTable) count(f *flow, n int) {
 }
 
 // reached records where a hosted flow went.
-func (t *flowTable) reached(f *flow, protocol service.Protocol, to string) {
+func (t *flowTable) reached(f *flowEntry, protocol service.Protocol, to string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.count(f, -1)
@@ -131,7 +131,7 @@ func (t *flowTable) reached(f *flow, protocol service.Protocol, to string) {
 	t.count(f, 1)
 }
 
-func (t *flowTable) release(f *flow) {
+func (t *flowTable) release(f *flowEntry) {
 	f.cancel(nil)
 	t.mu.Lock()
 	delete(t.open, f)
@@ -165,7 +165,7 @@ func (t *flowTable) dialed(svc *service.Service, failure *fault.Error) (log bool
 }
 
 // aborted counts a flow that the overlay or the sidecar broke off, and reports whether to log it.
-func (t *flowTable) aborted(f *flow, why fault.Reason) (log bool) {
+func (t *flowTable) aborted(f *flowEntry, why fault.Reason) (log bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f.account.traffic.Aborted++

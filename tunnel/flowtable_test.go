@@ -12,7 +12,7 @@ import (
 func TestOneKindOfFailureHidesNoOtherFromTheLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newFlowTable(1)
-		f := &flow{}
+		f := &flowEntry{}
 		if err := l.admit(f); err != nil {
 			t.Fatal(err)
 		}

@@ -83,7 +83,7 @@ func (t *Tunnel) startHosting(svc *service.Service) *hosted {
 
 // answer serves one dial from the overlay. The backend is connected first, so that the dialer hears of its failure.
 func (t *Tunnel) answer(svc *service.Service, config service.Host, call relay.Call) {
-	f := &flow{service: svc, hosted: true, from: call.Caller(), dialer: call.Dialer()}
+	f := &flowEntry{service: svc, hosted: true, from: call.Caller(), dialer: call.Dialer()}
 	if err := t.admit(f); err != nil {
 		t.dialed(f, err)
 		call.Reject(err)
@@ -109,7 +109,7 @@ func (t *Tunnel) answer(svc *service.Service, config service.Host, call relay.Ca
 type backendDialer struct {
 	dialer  host.Dialer
 	capture capture
-	flow    *flow
+	flow    *flowEntry
 }
 
 func (b backendDialer) DialFrom(ctx context.Context, network, address string, source netip.AddrPort) (net.Conn, error) {
@@ -123,7 +123,7 @@ func (b backendDialer) DialFrom(ctx context.Context, network, address string, so
 	return b.dialer.DialFrom(ctx, network, address, source)
 }
 
-func (t *Tunnel) serve(f *flow, backend net.Conn, call relay.Call) error {
+func (t *Tunnel) serve(f *flowEntry, backend net.Conn, call relay.Call) error {
 	defer backend.Close()
 	stream, isStream := backend.(*net.TCPConn)
 	protocol := service.UDP

@@ -45,7 +45,7 @@ type destination struct {
 func (t *Tunnel) Open(ctx context.Context, r Request) (*Flow, error) {
 	began := time.Now()
 	to, err := t.locate(ctx, r)
-	entry := &flow{service: to.service, direct: to.direct, protocol: r.Protocol, from: r.Src.String(), to: r.To.String()}
+	entry := &flowEntry{service: to.service, direct: to.direct, protocol: r.Protocol, from: r.Src.String(), to: r.To.String()}
 	if err != nil {
 		t.dialed(entry, err)
 		return nil, err
