@@ -17,20 +17,20 @@ import (
 )
 
 const (
-	// MaxWildcardNames bounds the names that no Keep covers. An application can invent these without end.
-	MaxWildcardNames = 65536
-	// Quarantine is how long a name must lie unused before a full book may forget it. It is far above the TTL of
+	// maxWildcardNames bounds the names that no Keep covers. An application can invent these without end.
+	maxWildcardNames = 65536
+	// quarantine is how long a name must lie unused before a full book may forget it. It is far above the TTL of
 	// an answer, because many clients ignore that.
-	Quarantine = 24 * time.Hour
+	quarantine = 24 * time.Hour
 
 	maxNameLength = 253 // that of DNS
 )
 
 var (
-	// ErrFull means that the pool or MaxWildcardNames is used up, by names that clients may still remember.
+	// ErrFull means that the pool or maxWildcardNames is used up, by names that clients may still remember.
 	ErrFull = errors.New("no synthetic address is free")
-	// ErrBadName means that a name is empty, too long for DNS, or has a control character.
-	ErrBadName = errors.New("not a DNS name")
+	// errBadName means that a name is empty, too long for DNS, or has a control character.
+	errBadName = errors.New("not a DNS name")
 )
 
 // Book maps names to addresses and back. It is safe for concurrent use. Names are compared as they are given.
@@ -64,7 +64,7 @@ type entry struct {
 // written, the book works from memory and warns once. The caller closes the book.
 func Open(pool netip.Prefix, journal string, log *slog.Logger) *Book {
 	pool = pool.Masked()
-	b := &Book{pool: pool, log: log, limit: MaxWildcardNames, byName: map[string]*entry{}, byAddr: map[netip.Addr]*entry{}}
+	b := &Book{pool: pool, log: log, limit: maxWildcardNames, byName: map[string]*entry{}, byAddr: map[netip.Addr]*entry{}}
 	if pool.Addr().Is4() && pool.Bits() <= 30 {
 		// The first and last addresses look like a network and its broadcast, which some clients refuse.
 		b.first, b.size = number(pool.Addr())+1, uint32(uint64(1)<<(32-pool.Bits())-2)
@@ -90,7 +90,7 @@ func (b *Book) replay(addr netip.Addr, name string) {
 }
 
 // Keep declares the exact names now intercepted, in place of those of the last call, and assigns the missing ones.
-// They do not count against MaxWildcardNames and are never forgotten. The error names the first that got no
+// They do not count against maxWildcardNames and are never forgotten. The error names the first that got no
 // address; the others are kept all the same. Keep does not wait for the journal.
 func (b *Book) Keep(names []string) error {
 	b.mu.Lock()
@@ -214,7 +214,7 @@ func (b *Book) Name(addr netip.Addr) (string, bool) {
 // add gives name the address that its hash points to, or the next free one.
 func (b *Book) add(name string) (*entry, error) {
 	if !validName(name) {
-		return nil, ErrBadName
+		return nil, errBadName
 	}
 	if len(b.byAddr) >= b.capacity() && !b.shrinkTo(b.evictable.Len()-1) {
 		return nil, ErrFull
@@ -254,11 +254,11 @@ func (b *Book) nextFree(offset uint32) netip.Addr {
 	}
 }
 
-// shrinkTo forgets evictable names that have been unused for Quarantine until n are left, and reports whether it got there.
+// shrinkTo forgets evictable names that have been unused for quarantine until n are left, and reports whether it got there.
 func (b *Book) shrinkTo(n int) bool {
 	for b.evictable.Len() > max(n, 0) {
 		oldest := b.evictable.Front().Value.(*entry)
-		if time.Since(oldest.used) < Quarantine {
+		if time.Since(oldest.used) < quarantine {
 			break
 		}
 		b.forget(oldest)

@@ -89,7 +89,7 @@ func TestAddressIsReclaimedOnlyWhenFullAndLongUnused(t *testing.T) {
 		b, _ := open(t, "10.0.0.0/29", "")
 		keep(t, b, "a", "b", "c")
 		dialled, asked, idle := assign(t, b, "dialled"), assign(t, b, "asked"), assign(t, b, "idle")
-		time.Sleep(Quarantine - time.Second)
+		time.Sleep(quarantine - time.Second)
 		wantFull(t, b)
 		b.Name(dialled)
 		assign(t, b, "asked")
@@ -104,7 +104,7 @@ func TestAddressIsReclaimedOnlyWhenFullAndLongUnused(t *testing.T) {
 			t.Errorf("%s is %q", asked, name)
 		}
 
-		time.Sleep(10 * Quarantine)
+		time.Sleep(10 * quarantine)
 		for _, name := range numbered("late", 4) {
 			assign(t, b, name)
 		}
@@ -115,7 +115,7 @@ func TestAddressIsReclaimedOnlyWhenFullAndLongUnused(t *testing.T) {
 func TestWildcardLimitSparesExactNames(t *testing.T) {
 	b, _ := open(t, defaultPool, "")
 	keep(t, b, "before")
-	for _, name := range numbered("w", MaxWildcardNames) {
+	for _, name := range numbered("w", maxWildcardNames) {
 		assign(t, b, name)
 	}
 	wantFull(t, b)
@@ -128,7 +128,7 @@ func TestBadNameBlocksNoOther(t *testing.T) {
 	for _, bad := range []string{"", "a\n+ 100.64.0.1 b", strings.Repeat("x", 254)} {
 		b, _ := open(t, defaultPool, "")
 		err := b.Keep([]string{bad, "good", "good"})
-		if _, known := b.Addr("good"); !known || !errors.Is(err, ErrBadName) {
+		if _, known := b.Addr("good"); !known || !errors.Is(err, errBadName) {
 			t.Errorf("%q: %v, and good is known: %v", bad, err, known)
 		}
 	}

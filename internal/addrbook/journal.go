@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// MaxJournalSize holds MaxWildcardNames names of the greatest length, and nearly as many exact ones.
-	MaxJournalSize = 32 << 20
+	// maxJournalSize holds maxWildcardNames names of the greatest length, and nearly as many exact ones.
+	maxJournalSize = 32 << 20
 
 	journalVersion = 1
 	// compactSlack spares a small journal from being rewritten at every few records.
@@ -104,9 +104,9 @@ func readBounded(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxJournalSize+1))
-	if len(data) > MaxJournalSize {
-		return nil, fmt.Errorf("it is larger than %d MiB", MaxJournalSize>>20)
+	data, err := io.ReadAll(io.LimitReader(file, maxJournalSize+1))
+	if len(data) > maxJournalSize {
+		return nil, fmt.Errorf("it is larger than %d MiB", maxJournalSize>>20)
 	}
 	return data, err
 }
@@ -148,7 +148,7 @@ func (j *journal) write(changes []record, liveCount int, live func() []record) {
 	switch {
 	case j.disabled != nil:
 		err = j.disabled
-	case j.file == nil || j.records > 2*liveCount+compactSlack || j.size+len(text) > MaxJournalSize:
+	case j.file == nil || j.records > 2*liveCount+compactSlack || j.size+len(text) > maxJournalSize:
 		err = j.rewrite(live())
 	default:
 		j.size += len(text)
@@ -168,8 +168,8 @@ func (j *journal) write(changes []record, liveCount int, live func() []record) {
 // rewrite replaces the file, atomically, by one that has only the live records.
 func (j *journal) rewrite(live []record) error {
 	text := appendRecords([]byte(j.header), live)
-	if len(text) > MaxJournalSize {
-		return fmt.Errorf("the names need more than %d MiB", MaxJournalSize>>20)
+	if len(text) > maxJournalSize {
+		return fmt.Errorf("the names need more than %d MiB", maxJournalSize>>20)
 	}
 	temp := j.path + ".new"
 	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_TRUNC, 0o600)

@@ -115,12 +115,12 @@ func TestForeignJournalIsLeftAlone(t *testing.T) {
 
 func TestOversizedJournalIsLeftAlone(t *testing.T) {
 	path := journalWith(t, version1)
-	if err := os.Truncate(path, MaxJournalSize+1); err != nil {
+	if err := os.Truncate(path, maxJournalSize+1); err != nil {
 		t.Fatal(err)
 	}
 	b, logged := open(t, defaultPool, path)
 	assign(t, b, "new.ziti")
-	if len(contents(t, path)) != MaxJournalSize+1 || !strings.Contains(logged.String(), "32 MiB") {
+	if len(contents(t, path)) != maxJournalSize+1 || !strings.Contains(logged.String(), "32 MiB") {
 		t.Errorf("changed it, or logged only %q", logged)
 	}
 }
@@ -153,7 +153,7 @@ func TestJournalStaysSmallUnderChurn(t *testing.T) {
 		names := numbered("n", 5000)
 		for _, name := range names {
 			assign(t, b, name)
-			time.Sleep(Quarantine)
+			time.Sleep(quarantine)
 		}
 		if lines := strings.Count(contents(t, path), "\n"); lines > 2*b.limit+compactSlack+1 {
 			t.Errorf("%d lines", lines)

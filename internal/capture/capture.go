@@ -24,20 +24,17 @@ const Mark uint32 = 0x1000
 
 // The words that Handler.Limited is called with.
 const (
-	// LimitUDPQueue is a datagram dropped from a full queue.
-	LimitUDPQueue = "udp_queue"
-	// LimitUDPFlows is a datagram that would have started one more flow than MaxUDPFlows.
-	LimitUDPFlows = "udp_flows"
-	// LimitDescriptors is a TCP connection reset for want of a file descriptor.
-	LimitDescriptors = "descriptors"
-	// LimitDNS is a container's query that was dropped because too many are in flight.
-	LimitDNS = "dns"
-	// LimitSourceAddrs is a hosted flow that was refused because too many source addresses are in use.
-	LimitSourceAddrs = "source_addresses"
+	// limitUDPQueue is a datagram dropped from a full queue.
+	limitUDPQueue = "udp_queue"
+	// limitUDPFlows is a datagram that would have started one more flow than maxUDPFlows.
+	limitUDPFlows = "udp_flows"
+	// limitDescriptors is a TCP connection reset for want of a file descriptor.
+	limitDescriptors = "descriptors"
+	// limitDNS is a container's query that was dropped because too many are in flight.
+	limitDNS = "dns"
+	// limitSourceAddrs is a hosted flow that was refused because too many source addresses are in use.
+	limitSourceAddrs = "source_addresses"
 )
-
-// MaxSourceAddrs bounds the foreign source addresses of hosted flows.
-const MaxSourceAddrs = 4096
 
 // errorPause keeps a socket's loop from spinning while descriptors or memory are short.
 const errorPause = 20 * time.Millisecond
@@ -161,7 +158,7 @@ func (c *Capture) Apply(plan route.Plan) (map[route.Listener]error, error) {
 func (c *Capture) AddSourceAddr(source netip.Addr, backend string) (release func(), err error) {
 	release, err = c.sourceAddrs.add(source, backend)
 	if errors.Is(err, errTooManySources) {
-		c.intake.handler.Limited(LimitSourceAddrs)
+		c.intake.handler.Limited(limitSourceAddrs)
 	}
 	return release, err
 }

@@ -120,7 +120,7 @@ func TestDropsByTheKernelAreCounted(t *testing.T) {
 	s.intake.serveUDP(conn, service.Key{}, newTransparentUDP(s.intake))
 	defer conn.Close()
 	for range 9 {
-		if what := next(t, s.limits); what != LimitUDPQueue {
+		if what := next(t, s.limits); what != limitUDPQueue {
 			t.Fatalf("limited by %s", what)
 		}
 	}

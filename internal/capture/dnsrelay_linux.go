@@ -53,7 +53,7 @@ func (r *dnsRelay) serversFor(nameserver netip.AddrPort, bridge netip.Addr) []ne
 // query copies message and returns at once. It calls reply with the answer, if one comes.
 func (r *dnsRelay) query(message []byte, servers []netip.AddrPort, reply func(answer []byte)) {
 	if !take(&r.inFlight, 1, maxRelayedQueries) {
-		r.intake.handler.Limited(LimitDNS)
+		r.intake.handler.Limited(limitDNS)
 		return
 	}
 	message = bytes.Clone(message)

@@ -40,7 +40,7 @@ type sidecar struct {
 }
 
 func newSidecar() *sidecar {
-	return &sidecar{streams: make(chan stream, 64), flows: make(chan datagrams, MaxUDPFlows), limits: make(chan string, 1<<16)}
+	return &sidecar{streams: make(chan stream, 64), flows: make(chan datagrams, maxUDPFlows), limits: make(chan string, 1<<16)}
 }
 
 func (s *sidecar) Stream(conn *net.TCPConn, a route.Arrival)     { s.streams <- stream{conn, a} }

@@ -173,17 +173,17 @@ func TestSourceAddressesAreBounded(t *testing.T) {
 	}
 	s, addr := start(t, Config{}), netip.MustParseAddr("10.7.0.0")
 	var release func()
-	for range MaxSourceAddrs {
+	for range maxSourceAddrs {
 		addr = addr.Next()
 		release = must(s.AddSourceAddr(addr, "localhost:80"))(t)
 	}
-	if _, err := s.AddSourceAddr(addr.Next(), "localhost:80"); !fault.Is(err, fault.LimitReached) || next(t, s.limits) != LimitSourceAddrs {
+	if _, err := s.AddSourceAddr(addr.Next(), "localhost:80"); !fault.Is(err, fault.LimitReached) || next(t, s.limits) != limitSourceAddrs {
 		t.Fatalf("got %v", err)
 	}
 	release()
 	must(s.AddSourceAddr(addr.Next(), "localhost:80"))(t)
 	routes := must(netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: sourceTable}, netlink.RT_FILTER_TABLE))(t)
-	if len(routes) != MaxSourceAddrs {
+	if len(routes) != maxSourceAddrs {
 		t.Errorf("the kernel has %d routes", len(routes))
 	}
 }

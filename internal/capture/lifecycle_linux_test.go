@@ -269,7 +269,7 @@ func TestListenerOutlivesALackOfDescriptors(t *testing.T) {
 		}
 	}
 	wantError(t, syscall.Connect(client, &syscall.SockaddrInet4{Addr: [4]byte{100, 64, 1, 1}, Port: 80}), syscall.EINPROGRESS)
-	if what := next(t, s.limits); what != LimitDescriptors {
+	if what := next(t, s.limits); what != limitDescriptors {
 		t.Fatalf("limited by %s", what)
 	}
 	_, err := syscall.Read(client, make([]byte, 1))

@@ -15,12 +15,12 @@ func bareSocket() (*udpSocket, *sidecar) {
 func key(n int) flowKey { return flowKey{src: netip.AddrPortFrom(netip.IPv6Loopback(), uint16(n))} }
 
 func TestQueueIsBoundedInCountAndBytes(t *testing.T) {
-	for size, fit := range map[int]int{0: MaxQueuedDatagrams, 65000: 16} {
+	for size, fit := range map[int]int{0: maxQueuedDatagrams, 65000: 16} {
 		socket, s := bareSocket()
 		for range fit + 3 {
 			socket.deliver(key(1), make([]byte, size))
 		}
-		if len(s.limits) != 3 || <-s.limits != LimitUDPQueue {
+		if len(s.limits) != 3 || <-s.limits != limitUDPQueue {
 			t.Fatalf("size %d: want 3 drops from the queue", size)
 		}
 		flow := next(t, s.flows)
@@ -44,7 +44,7 @@ func TestStalledFlowsLeaveRoomForOthers(t *testing.T) {
 	for n := range 1000 {
 		socket.deliver(key(200+n), datagram)
 	}
-	if held := socket.udp.bytes.Load(); held > MaxQueuedTotal {
+	if held := socket.udp.bytes.Load(); held > maxQueuedTotal {
 		t.Errorf("%d bytes are queued", held)
 	}
 	socket.closeFlows()
@@ -56,21 +56,21 @@ func TestStalledFlowsLeaveRoomForOthers(t *testing.T) {
 func TestFlowsAreLimitedUntilOneCloses(t *testing.T) {
 	socket, s := bareSocket()
 	var last datagrams
-	for n := range MaxUDPFlows {
+	for n := range maxUDPFlows {
 		socket.deliver(key(n), nil)
 		last = next(t, s.flows)
 	}
-	socket.deliver(key(MaxUDPFlows), nil)
-	if what := next(t, s.limits); what != LimitUDPFlows {
+	socket.deliver(key(maxUDPFlows), nil)
+	if what := next(t, s.limits); what != limitUDPFlows {
 		t.Fatalf("limited by %s", what)
 	}
 
 	check(t, last.Close())
 	_, err := last.Write(nil)
 	wantError(t, err, net.ErrClosed)
-	socket.deliver(key(MaxUDPFlows-1), []byte("anew"))
+	socket.deliver(key(maxUDPFlows-1), []byte("anew"))
 	check(t, last.Close()) // must not end its successor
-	socket.deliver(key(MaxUDPFlows-1), []byte("more"))
+	socket.deliver(key(maxUDPFlows-1), []byte("more"))
 	successor := next(t, s.flows)
 	successor.expect(t, []byte("anew"))
 	successor.expect(t, []byte("more"))

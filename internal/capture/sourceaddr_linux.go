@@ -14,6 +14,8 @@ import (
 )
 
 const (
+	// maxSourceAddrs bounds the foreign source addresses of hosted flows.
+	maxSourceAddrs = 4096
 	// maxBackends bounds the routing rules, which the kernel walks one by one.
 	maxBackends = 256
 	// sourceGrace keeps an entry after its last flow, for the data that the kernel may still be delivering.
@@ -54,7 +56,7 @@ func (s *sourceAddrs) add(source netip.Addr, backend string) (release func(), er
 	if s.routes == nil {
 		s.routes, s.backends = leases{}, leases{}
 	}
-	if !s.routes.makeRoom(route, MaxSourceAddrs) || !s.backends.makeRoom(rule, maxBackends) {
+	if !s.routes.makeRoom(route, maxSourceAddrs) || !s.backends.makeRoom(rule, maxBackends) {
 		return nil, errTooManySources
 	}
 	// They are added for each flow, which also restores them where nothing else watches the kernel.

@@ -75,7 +75,7 @@ func tcpAddrPort(addr net.Addr) netip.AddrPort {
 func (in *intake) recoverFromAccept(listener *net.TCPListener, err error) {
 	in.warn("cannot accept connections", err)
 	if fault.OutOfDescriptors(err) && in.spare.refuse(listener) {
-		in.handler.Limited(LimitDescriptors)
+		in.handler.Limited(limitDescriptors)
 		return
 	}
 	time.Sleep(errorPause)

@@ -109,7 +109,7 @@ func (t *transparentUDP) identify(from netip.AddrPort, control []byte) (flowKey,
 // countDrops takes the kernel's running total, which wraps, and which two CPUs may report out of order.
 func (t *transparentUDP) countDrops(total uint32) {
 	for ; int32(total-t.dropped) > 0; t.dropped++ {
-		t.intake.handler.Limited(LimitUDPQueue)
+		t.intake.handler.Limited(limitUDPQueue)
 	}
 }
 

@@ -137,7 +137,7 @@ func (s *udpSocket) deliver(key flowKey, datagram []byte) {
 	for {
 		flow := s.flow(key)
 		if flow == nil {
-			s.handler.Limited(LimitUDPFlows)
+			s.handler.Limited(limitUDPFlows)
 			return
 		}
 		first, err := flow.push(datagram)
@@ -145,7 +145,7 @@ func (s *udpSocket) deliver(key flowKey, datagram []byte) {
 			continue
 		}
 		if err != nil {
-			s.handler.Limited(LimitUDPQueue)
+			s.handler.Limited(limitUDPQueue)
 		}
 		if first {
 			go s.handler.Datagrams(flow, s.arrival(key))
@@ -159,7 +159,7 @@ func (s *udpSocket) flow(key flowKey) *udpFlow {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	flow := s.flows[key]
-	if flow == nil && take(&s.udp.flows, 1, MaxUDPFlows) {
+	if flow == nil && take(&s.udp.flows, 1, maxUDPFlows) {
 		flow = newUDPFlow(s, key)
 		s.flows[key] = flow
 	}

@@ -10,14 +10,14 @@ import (
 
 // Limits on UDP. The queue of a flow takes a burst that arrives while its circuit is dialled.
 const (
-	// MaxUDPFlows bounds the flows of all sockets together.
-	MaxUDPFlows = 16384
-	// MaxQueuedDatagrams and MaxQueuedBytes bound the queue of one flow.
-	MaxQueuedDatagrams = 1024
-	MaxQueuedBytes     = 1 << 20
-	// MaxQueuedTotal bounds the bytes in all queues. Half of it is only for flows whose queue is empty, so that
+	// maxUDPFlows bounds the flows of all sockets together.
+	maxUDPFlows = 16384
+	// maxQueuedDatagrams and maxQueuedBytes bound the queue of one flow.
+	maxQueuedDatagrams = 1024
+	maxQueuedBytes     = 1 << 20
+	// maxQueuedTotal bounds the bytes in all queues. Half of it is only for flows whose queue is empty, so that
 	// stalled flows cannot starve the rest.
-	MaxQueuedTotal = 32 << 20
+	maxQueuedTotal = 32 << 20
 
 	// queueOverhead is about what it costs to queue a datagram, even an empty one.
 	queueOverhead = 48
@@ -67,11 +67,11 @@ func (f *udpFlow) push(datagram []byte) (first bool, err error) {
 		return false, net.ErrClosed
 	}
 	first, f.started = !f.started, true
-	size, total := cost(datagram), int64(MaxQueuedTotal)
+	size, total := cost(datagram), int64(maxQueuedTotal)
 	if len(f.queue) > 0 {
 		total /= 2
 	}
-	if len(f.queue) >= MaxQueuedDatagrams || f.bytes+size > MaxQueuedBytes || !take(&f.socket.udp.bytes, size, total) {
+	if len(f.queue) >= maxQueuedDatagrams || f.bytes+size > maxQueuedBytes || !take(&f.socket.udp.bytes, size, total) {
 		return first, errQueueFull
 	}
 	f.queue, f.bytes = append(f.queue, bytes.Clone(datagram)), f.bytes+size

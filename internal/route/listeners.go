@@ -9,9 +9,9 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/service"
 )
 
-// MaxListenPorts is the widest port range that Listeners serves. Each port costs a socket for each address and
+// maxListenPorts is the widest port range that Listeners serves. Each port costs a socket for each address and
 // protocol, and a range such as 8000-8100 should still work.
-const MaxListenPorts = 128
+const maxListenPorts = 128
 
 // Listeners returns the ordinary sockets that serve the exact names and the literal loopback addresses, sorted and
 // with no two equal. addr gives the address of a name. What sockets cannot serve is reported once for each service
@@ -31,7 +31,7 @@ func (t *Table) Listeners(addr func(name string) (netip.Addr, bool)) ([]Listener
 		literal, left := loopbackAddrs(s.Intercept.Prefixes)
 		report(left, "a CIDR, or an IP address outside loopback, needs --capture=tproxy")
 		ports, left := listenPorts(s.Intercept.PortRanges)
-		report(left, fmt.Sprintf("a range of more than %d ports needs --capture=tproxy", MaxListenPorts))
+		report(left, fmt.Sprintf("a range of more than %d ports needs --capture=tproxy", maxListenPorts))
 		if len(ports)+len(left) == 0 {
 			report([]string{"port 0"}, "no connection can use it")
 		}
@@ -76,7 +76,7 @@ func listenPorts(ranges []service.PortRange) (ports []uint16, left []string) {
 	for _, configured := range ranges {
 		// To listen on port 0 would take some other port.
 		usable := service.PortRange{Low: max(configured.Low, 1), High: configured.High}
-		if usable.Len() > MaxListenPorts {
+		if usable.Len() > maxListenPorts {
 			left = append(left, "ports "+configured.String())
 			continue
 		}

@@ -49,7 +49,7 @@ func TestListenersServeWhatTheyCanAndReportTheRest(t *testing.T) {
 }
 
 func TestListenPortLimit(t *testing.T) {
-	for high, want := range map[int]int{MaxListenPorts: MaxListenPorts, MaxListenPorts + 1: 0} {
+	for high, want := range map[int]int{maxListenPorts: maxListenPorts, maxListenPorts + 1: 0} {
 		listeners, unserved := table(fmt.Sprintf("s a.ziti tcp 1-%d", high)).Listeners(loopback)
 		if len(listeners) != want || (len(unserved) == 0) != (want > 0) {
 			t.Errorf("1-%d: %d listeners, unserved %v", high, len(listeners), unserved)
