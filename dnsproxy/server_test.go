@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	patience   = 20 * time.Second
-	ownAddress = "100.64.1.2"
+	testTimeout = 20 * time.Second
+	ownAddress  = "100.64.1.2"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -76,7 +76,7 @@ func connect(t testing.TB, network string, addr netip.AddrPort) *dns.Conn {
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	conn.UDPSize = dns.MaxMsgSize
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return conn
 }
 

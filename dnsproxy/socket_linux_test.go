@@ -40,7 +40,7 @@ func TestListenersOutliveALackOfDescriptors(t *testing.T) {
 		if !strings.Contains(line, syscall.EMFILE.Error()) {
 			t.Fatalf("logged %s", line)
 		}
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("accept did not fail")
 	}
 	ask(t, udp, question("gateway.ziti.", dns.TypeA))

@@ -19,8 +19,8 @@ import (
 const (
 	// maxWildcardNames bounds the names that no Keep covers. An application can invent these without end.
 	maxWildcardNames = 65536
-	// quarantine is how long a name must lie unused before a full book may forget it. It is far above the TTL of
-	// an answer, because many clients ignore that.
+	// quarantine is how long a name must go unused before it may be forgotten to make room for another. It is far
+	// above the TTL of an answer, because many clients ignore that.
 	quarantine = 24 * time.Hour
 
 	maxNameLength = 253 // that of DNS

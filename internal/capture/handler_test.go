@@ -16,8 +16,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 )
 
-// patience bounds a wait for something that must happen.
-const patience = 20 * time.Second
+// testTimeout bounds a wait for something that must happen.
+const testTimeout = 20 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -92,7 +92,7 @@ func (s *sidecar) send(t *testing.T, dst string) (net.Conn, datagrams) {
 
 func (d datagrams) expect(t *testing.T, want []byte) {
 	t.Helper()
-	defer time.AfterFunc(patience, func() { d.Close() }).Stop()
+	defer time.AfterFunc(testTimeout, func() { d.Close() }).Stop()
 	if got := must(d.Next())(t); !bytes.Equal(got, want) {
 		t.Fatalf("got datagram %.20q of %d bytes, want %.20q of %d", got, len(got), want, len(want))
 	}
@@ -109,7 +109,7 @@ func (d datagrams) exchange(t *testing.T, app net.Conn, data []byte) {
 
 func expectRead(t *testing.T, conn net.Conn, want []byte) {
 	t.Helper()
-	check(t, conn.SetReadDeadline(time.Now().Add(patience)))
+	check(t, conn.SetReadDeadline(time.Now().Add(testTimeout)))
 	buffer := make([]byte, len(want)+1)
 	if n := must(conn.Read(buffer))(t); !bytes.Equal(buffer[:n], want) {
 		t.Fatalf("read %.20q of %d bytes, want %.20q of %d", buffer[:n], n, want, len(want))
@@ -126,7 +126,7 @@ func converse(t *testing.T, a, b net.Conn) {
 
 func dial(t *testing.T, dialer net.Dialer, network, dst string) net.Conn {
 	t.Helper()
-	dialer.Timeout = patience
+	dialer.Timeout = testTimeout
 	conn := must(dialer.Dial(network, dst))(t)
 	t.Cleanup(func() { conn.Close() })
 	return conn
@@ -135,7 +135,7 @@ func dial(t *testing.T, dialer net.Dialer, network, dst string) net.Conn {
 // outcome connects and reads, for a connection that must fail at one or the other.
 func outcome(dialer net.Dialer, dst string) error {
 	if dialer.Timeout == 0 {
-		dialer.Timeout = patience
+		dialer.Timeout = testTimeout
 	}
 	conn, err := dialer.Dial("tcp", dst)
 	if err != nil {
@@ -146,7 +146,7 @@ func outcome(dialer net.Dialer, dst string) error {
 }
 
 func readError(conn net.Conn) error {
-	if err := conn.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := conn.SetReadDeadline(time.Now().Add(testTimeout)); err != nil {
 		return err
 	}
 	_, err := io.Copy(io.Discard, conn)
@@ -157,7 +157,7 @@ func next[T any](t *testing.T, from <-chan T) (got T) {
 	t.Helper()
 	select {
 	case got = <-from:
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatalf("no %T arrived", got)
 	}
 	return got

@@ -149,7 +149,7 @@ func TestSocketBoundToADeviceDoesNotLeak(t *testing.T) {
 	echoOnce(t, dial(t, withOption(unix.SO_MARK, int(Mark)), "udp", "198.51.100.7:53"), server)
 }
 
-func TestLocalBackendAnswersABorrowedSource(t *testing.T) {
+func TestLocalBackendAnswersAForeignSource(t *testing.T) {
 	if !isolated(t) {
 		return
 	}

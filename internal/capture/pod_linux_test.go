@@ -110,7 +110,7 @@ func newWorld(t *testing.T) (w world) {
 		check(t, netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(gateway)}))
 	}
 	// The kernel finishes with an IPv6 address in the background. Until then it is not local.
-	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); ; time.Sleep(time.Millisecond) {
 		routes, err := netlink.RouteGet(net.ParseIP("fd01::2"))
 		if err == nil && routes[0].Type == unix.RTN_LOCAL {
 			return w
@@ -182,7 +182,7 @@ func (w world) reach(t *testing.T, dialer net.Dialer, dst string) (app, far net.
 func pair(t *testing.T, listener net.Listener, connect func() net.Conn) (client, server net.Conn) {
 	t.Helper()
 	defer listener.Close()
-	check(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
+	check(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(testTimeout)))
 	client = connect()
 	server = must(listener.Accept())(t)
 	t.Cleanup(func() { server.Close() })
@@ -194,7 +194,7 @@ func pair(t *testing.T, listener net.Listener, connect func() net.Conn) (client,
 func echoOnce(t *testing.T, client net.Conn, server net.PacketConn) {
 	t.Helper()
 	must(client.Write([]byte("echo")))(t)
-	check(t, server.SetDeadline(time.Now().Add(patience)))
+	check(t, server.SetDeadline(time.Now().Add(testTimeout)))
 	buffer := make([]byte, 16)
 	n, from, err := server.ReadFrom(buffer)
 	check(t, err)

@@ -4,7 +4,6 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"net/netip"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 )
@@ -29,14 +28,10 @@ func OpenPort(l route.Listener, handler Handler, log *slog.Logger) (*Port, error
 
 // Number is the port that the socket has.
 func (p *Port) Number() uint16 {
-	var addr netip.AddrPort
-	switch socket := p.socket.(type) {
-	case *net.TCPListener:
-		addr = socket.Addr().(*net.TCPAddr).AddrPort()
-	case *net.UDPConn:
-		addr = socket.LocalAddr().(*net.UDPAddr).AddrPort()
+	if listener, ok := p.socket.(*net.TCPListener); ok {
+		return tcpAddrPort(listener.Addr()).Port()
 	}
-	return addr.Port()
+	return udpAddrPort(p.socket.(*net.UDPConn)).Port()
 }
 
 // Expect is Capture.Expect for this socket.

@@ -44,25 +44,25 @@ type CostPrecedence struct {
 // costPrecedence takes, from weakest to strongest, the identity's default, the config, and the identity's value for this
 // service. The controller reports an unset default as cost 0 and precedence "default", so a default never wins.
 func (o listenOptions) costPrecedence(serviceID string, id Identity) (CostPrecedence, error) {
-	s := CostPrecedence{Precedence: id.DefaultPrecedence}
+	chosen := CostPrecedence{Precedence: id.DefaultPrecedence}
 	if id.DefaultCost != nil {
-		s.Cost = *id.DefaultCost
+		chosen.Cost = *id.DefaultCost
 	}
 	if o.Cost != nil {
-		s.Cost = *o.Cost
+		chosen.Cost = *o.Cost
 	}
 	if o.Precedence != "" {
 		var err error
-		s.Precedence, err = ParsePrecedence(o.Precedence)
+		chosen.Precedence, err = ParsePrecedence(o.Precedence)
 		if err != nil {
-			return s, err
+			return chosen, err
 		}
 	}
 	if cost, ok := id.Costs[serviceID]; ok {
-		s.Cost = cost
+		chosen.Cost = cost
 	}
 	if precedence, ok := id.Precedences[serviceID]; ok {
-		s.Precedence = precedence
+		chosen.Precedence = precedence
 	}
-	return s, nil
+	return chosen, nil
 }
