@@ -87,6 +87,8 @@ linters:
             - "**/internal/fault/**"
             - "**/internal/httpconnect/**"
             - "**/internal/memory/**"
+            - "**/internal/processors/**"
+            - "**/internal/rawio/**"
             - "**/internal/retry/**"
             - "**/internal/service/**"
             - "**/internal/stdio/**"
@@ -100,6 +102,8 @@ linters:
           deny: *project
           allow:
             - github.com/ziti-sidecar/ziti-sidecar/internal/memory
+            - github.com/ziti-sidecar/ziti-sidecar/internal/rawio
+            - github.com/ziti-sidecar/ziti-sidecar/internal/retry
         status:
           list-mode: lax
           files: ["**/internal/status/**", "!$test"]
@@ -136,6 +140,7 @@ linters:
             - github.com/ziti-sidecar/ziti-sidecar/internal/retry
             - github.com/ziti-sidecar/ziti-sidecar/internal/memory
             - github.com/ziti-sidecar/ziti-sidecar/internal/overlay
+            - github.com/ziti-sidecar/ziti-sidecar/internal/rawio
             - github.com/ziti-sidecar/ziti-sidecar/internal/service
             - github.com/ziti-sidecar/ziti-sidecar/internal/underlay
             - github.com/ziti-sidecar/ziti-sidecar/internal/identity

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
 )
 
 // Left alone, the kernel lets each direction of a socket grow to several MiB, and charges that to the container.
@@ -104,16 +105,19 @@ func (s *tcpSocket) sendPending(fd uintptr) bool {
 		if s.unsentLimit == crowdedUnsentLimit {
 			part = part[:min(len(part), crowdedWrite)]
 		}
-		n, err := send(int(fd), part, len(part) >= largeWrite)
-		switch {
-		case err == nil:
-			s.pending = s.pending[n:]
-		case errors.Is(err, syscall.EAGAIN):
+		write := rawio.Write
+		if len(part) >= largeWrite {
+			write = rawio.WriteApart
+		}
+		n, err := write(fd, part)
+		if errors.Is(err, syscall.EAGAIN) {
 			return false
-		case !errors.Is(err, syscall.EINTR):
+		}
+		if err != nil {
 			s.sendErr = err
 			return true
 		}
+		s.pending = s.pending[n:]
 	}
 	return true
 }

@@ -61,11 +61,3 @@ func setReceiveBuffer(raw syscall.RawConn, size int) {
 		}
 	})
 }
-
-// send writes to a socket. If apart is set, the kernel adds no later write to the same segment.
-func send(fd int, data []byte, apart bool) (int, error) {
-	if apart {
-		return unix.SendmsgN(fd, data, nil, nil, unix.MSG_EOR|unix.MSG_NOSIGNAL)
-	}
-	return unix.Write(fd, data)
-}

@@ -17,5 +17,3 @@ func peerIsNear(syscall.RawConn) bool       { return true }
 func limitUnsent(syscall.RawConn, int)      {}
 func receiveBufferSize(syscall.RawConn) int { return 0 }
 func setReceiveBuffer(syscall.RawConn, int) {}
-
-func send(fd int, data []byte, _ bool) (int, error) { return syscall.Write(fd, data) }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"syscall"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
 )
 
 // bufferSize holds the largest datagram.
@@ -34,10 +36,7 @@ func newReader(raw syscall.RawConn, room func() int) *reader {
 	r := &reader{raw: raw, room: room}
 	r.attempt = func(fd uintptr) bool {
 		r.buffer = buffers.Get().(*[bufferSize]byte)
-		r.n, r.err = r.receive(int(fd))
-		for errors.Is(r.err, syscall.EINTR) {
-			r.n, r.err = r.receive(int(fd))
-		}
+		r.n, r.err = r.receive(fd)
 		if r.err != nil {
 			r.release()
 		}
@@ -49,12 +48,12 @@ func newReader(raw syscall.RawConn, room func() int) *reader {
 // anyRoom is the room of a reader that no budget holds back.
 func anyRoom() int { return bufferSize }
 
-func (r *reader) receive(fd int) (int, error) {
+func (r *reader) receive(fd uintptr) (int, error) {
 	if room := r.room(); room > 0 {
-		return syscall.Read(fd, r.buffer[:room])
+		return rawio.Read(fd, r.buffer[:room])
 	}
 	// The end of a stream and a reset need no room.
-	n, _, err := syscall.Recvfrom(fd, r.buffer[:1], syscall.MSG_PEEK)
+	n, err := rawio.Peek(fd, r.buffer[:1])
 	if n > 0 {
 		return 0, errNoRoom
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 )
 
 // lastWords is how long a flow that has lost data in one direction may go on delivering the other, such as the error
@@ -179,11 +181,7 @@ func (s *stream) swallowedReset(raw syscall.RawConn) error {
 
 // flush waits until the peer has what was written to conn, which a reset would throw away.
 func flush(ctx context.Context, conn *net.TCPConn) {
-	for pause := time.Millisecond; unsent(conn) > 0; pause = min(2*pause, 100*time.Millisecond) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := time.Millisecond; unsent(conn) > 0 && retry.Sleep(ctx, pause, nil); {
+		pause = min(2*pause, 100*time.Millisecond)
 	}
 }

@@ -5,7 +5,8 @@ import (
 	"crypto/tls"
 	"net"
 	"sync"
-	"syscall"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
 )
 
 const (
@@ -28,8 +29,9 @@ type socket struct {
 
 // Buffered wraps the connection on which a link's TLS is about to start. A link works without it, but more slowly.
 func Buffered(conn net.Conn) net.Conn {
-	if tcp, ok := conn.(syscall.Conn); ok {
+	if tcp, ok := conn.(*net.TCPConn); ok {
 		limitUnsent(tcp)
+		conn = rawio.Wrap(tcp)
 	}
 	return &socket{Conn: conn, in: bufio.NewReaderSize(conn, socketReadBuffer)}
 }
