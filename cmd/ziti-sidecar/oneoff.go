@@ -8,6 +8,7 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/processors"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
@@ -44,6 +45,7 @@ func (s *settings) runOneOff(ctx context.Context, started func(*tunnel.Tunnel) b
 	defer c.closeFrontEnds() // before the drain, which idle HTTP connections would hold up
 	tasks.Go(func() { c.tunnel.Run(running, tunnel.NullCapture{}) })
 	tasks.Go(func() { memory.Tend(running, s.log) })
+	tasks.Go(func() { processors.FollowLoad(running, s.log) })
 	if err := s.step("log in and list services", func() error { return c.awaitStart(starting, started) }); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/capture"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/processors"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
 )
 
@@ -72,6 +73,7 @@ func (c *sidecar) run(ctx context.Context) error {
 		err = nil
 	case err == nil:
 		go c.logFirstServices(ctx)
+		go processors.FollowLoad(ctx, c.log) // only now, because the steps above run side by side
 		c.tunnel.Run(ctx, captured)
 	}
 	switch {
