@@ -17,6 +17,9 @@ const (
 	applyRetry = 500 * time.Millisecond
 	// warmServices is how many services get their service session ahead of their first dial. Each costs the controller a signature.
 	warmServices = 16
+	// warmDelay lets a flow that was waiting for the services have the connection to the controller first. Beside a
+	// request that nobody needs yet, it would have to open another.
+	warmDelay = 100 * time.Millisecond
 )
 
 // view is one consistent state of the services. It never changes once it is published.
@@ -181,13 +184,17 @@ func (r *reconciler) build(listed []*service.Service, complete bool) view {
 	return v
 }
 
-// warm fetches the service sessions of the required services, and of all when they are few.
+// warm fetches the service sessions of the required services and the forwards, and then of all when they are few.
 func (t *Tunnel) warm(v *view) {
-	var wanted []*service.Service
+	warmIfServed := func(svc *service.Service) {
+		if svc.Intercept != nil && t.servesIntercepts() || len(t.proxiesOf(svc)) > 0 {
+			t.networkOf(svc).Warm(t.life, svc)
+		}
+	}
 	for _, target := range t.config.Require {
 		found, err := t.find(v, target)
 		if err == nil && found.service.CanDial {
-			wanted = append(wanted, found.service)
+			warmIfServed(found.service)
 		}
 	}
 	for _, port := range t.fixedPorts(v) {
@@ -195,12 +202,10 @@ func (t *Tunnel) warm(v *view) {
 			t.networkOf(port.to.service).Warm(t.life, port.to.service)
 		}
 	}
-	if len(v.services) <= warmServices {
-		wanted = append(wanted, v.services...)
+	if len(v.services) > warmServices || !retry.Sleep(t.life, warmDelay, nil) {
+		return
 	}
-	for _, svc := range wanted {
-		if svc.Intercept != nil && t.servesIntercepts() || len(t.proxiesOf(svc)) > 0 {
-			t.networkOf(svc).Warm(t.life, svc)
-		}
+	for _, svc := range v.services {
+		warmIfServed(svc)
 	}
 }

@@ -184,14 +184,16 @@ func (k *sessionKeeper) checkAndRest(ctx context.Context) sessionState {
 	if session.Certificate() != certificate {
 		k.setSession(session)
 	}
-	k.discover(ctx, session)
 	k.afterCheck(ctx, session)
+	// Discovery follows this pause, so that the first dial of a start finds the connection free.
+	if !retry.Sleep(ctx, minCheckGap-time.Since(began), nil) {
+		return live
+	}
+	k.discover(ctx, session)
 
 	// A little under the poll rate, since the default equals the 5 s after which a controller closes an idle connection.
 	next := began.Add(k.poll*8/10 + rand.N(k.poll/10+1))
-	if retry.Sleep(ctx, minCheckGap-time.Since(began), nil) {
-		retry.Sleep(ctx, min(time.Until(next), time.Until(session.Token().RefreshAt)), k.checkNudge)
-	}
+	retry.Sleep(ctx, min(time.Until(next), time.Until(session.Token().RefreshAt)), k.checkNudge)
 	return live
 }
 

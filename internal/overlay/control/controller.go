@@ -123,9 +123,11 @@ func (c *controller) remote() net.Addr {
 	return nil
 }
 
-// checkRedirect follows the controller's redirects to itself, and no others.
+// checkRedirect follows the controller's redirects to itself, and no others. It also stops short of the login page,
+// whose address says all that the page would.
 func (c *controller) checkRedirect(next *http.Request, past []*http.Request) error {
-	if next.URL.Scheme != "https" || !strings.EqualFold(next.URL.Hostname(), c.hop.Host) || len(past) > 5 {
+	toItself := next.URL.Scheme == "https" && strings.EqualFold(next.URL.Hostname(), c.hop.Host)
+	if !toItself || len(past) > 5 || next.URL.Query().Has(authRequestParam) {
 		return http.ErrUseLastResponse
 	}
 	return nil

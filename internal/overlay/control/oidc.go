@@ -22,6 +22,9 @@ const (
 	oidcRedirect = "http://localhost:8080/auth/callback"
 )
 
+// authRequestParam holds the id of a login in the address of the login page.
+const authRequestParam = "authRequestID"
+
 func (c *controller) oidcURL(path string) string { return "https://" + c.api().Host + "/oidc" + path }
 
 // loginOIDC is the authorization code flow with PKCE, where a certificate or a JWT stands in for a login page.
@@ -36,11 +39,15 @@ func (s *APISession) loginOIDC(ctx context.Context, to *controller, with proof) 
 	if err != nil {
 		return err
 	}
-	page, err := to.send(req)
+	redirect, err := to.send(req)
 	if err != nil {
 		return err
 	}
-	code, err := s.present(ctx, to, with, page.Header.Get("auth-request-id"), state)
+	loginPage, err := url.Parse(redirect.Header.Get("Location"))
+	if err != nil || !loginPage.Query().Has(authRequestParam) {
+		return errors.New("it started the OIDC login with no request id")
+	}
+	code, err := s.present(ctx, to, with, loginPage.Query().Get(authRequestParam), state)
 	if err != nil {
 		return err
 	}
@@ -66,9 +73,6 @@ func (s *APISession) loginOIDC(ctx context.Context, to *controller, with proof) 
 
 // present logs the authorization request in, and returns the code that buys its tokens.
 func (s *APISession) present(ctx context.Context, to *controller, with proof, requestID, state string) (code string, err error) {
-	if requestID == "" {
-		return "", errors.New("it started the OIDC login with no request id")
-	}
 	intro := s.client.introduction()
 	form := url.Values{
 		"id": {requestID}, "configTypes": intro.ConfigTypes, "envArch": {intro.EnvInfo.Arch}, "envOs": {intro.EnvInfo.Os},
