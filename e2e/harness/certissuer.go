@@ -5,12 +5,9 @@ package harness
 import (
 	"crypto/rand"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
-
-	"github.com/openziti/edge-api/rest_model"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
@@ -22,14 +19,6 @@ type certificateLogins interface {
 	externalLogins
 	// MapCommonNames has the common name of the CA's certificates taken for an identity's external id.
 	MapCommonNames(caID string) error
-}
-
-func (r *realNetwork) MapCommonNames(caID string) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.call(http.MethodPatch, "cas/"+caID, rest_model.CaPatch{ExternalIDClaim: &rest_model.ExternalIDClaimPatch{
-		Location: new("COMMON_NAME"), Matcher: new("ALL"), MatcherCriteria: new(""), Parser: new("NONE"), ParserCriteria: new(""), Index: new(int64(0)),
-	}}, nil)
 }
 
 // CertificateIssuer issues certificates for one identity, as cert-manager does.

@@ -181,3 +181,11 @@ func (r *realNetwork) AddExternalIdentity(spec testnet.Identity, signerID, exter
 	identity.ExternalID, identity.AuthPolicyID = externalID, r.authPolicies[signerID]
 	return r.create("identities", identity)
 }
+
+func (r *realNetwork) MapCommonNames(caID string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.call(http.MethodPatch, "cas/"+caID, rest_model.CaPatch{ExternalIDClaim: &rest_model.ExternalIDClaimPatch{
+		Location: new("COMMON_NAME"), Matcher: new("ALL"), MatcherCriteria: new(""), Parser: new("NONE"), ParserCriteria: new(""), Index: new(int64(0)),
+	}}, nil)
+}

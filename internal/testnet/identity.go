@@ -112,6 +112,18 @@ func (n *Network) enrollment(method string, claims jwt.RegisteredClaims) (Enroll
 	return Enrollment{ID: claims.Subject, Token: token}, nil
 }
 
+// UpdateIdentity replaces an identity's hosting defaults and appData, which does not count as a change of its services.
+func (n *Network) UpdateIdentity(id string, spec Identity) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	found := n.identities[id]
+	if found == nil {
+		return fmt.Errorf("no identity %s", id)
+	}
+	found.HostingCost, found.HostingPrecedence, found.AppData = spec.HostingCost, spec.HostingPrecedence, spec.AppData
+	return nil
+}
+
 // DeleteIdentity removes an identity, ends its logins and closes its router connections.
 func (n *Network) DeleteIdentity(id string) error {
 	n.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -195,3 +196,28 @@ func (n *Network) StartRouter(i int) error { return n.routers[i].start() }
 
 // newID makes an id of the length that a controller gives its entities.
 func newID() string { return rand.Text()[:10] }
+
+// anyControllerOnline reports whether a router can ask one.
+func (n *Network) anyControllerOnline() bool {
+	return slices.ContainsFunc(n.controllers, func(c *controller) bool { return c.online.Load() })
+}
+
+// restarted does what follows when the only running controller has just started. It has forgotten all posture, and
+// the routers register their terminators again with the cost and precedence of the bind.
+func (n *Network) restarted() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.markChanged()
+	for _, id := range n.identities {
+		id.os = ""
+	}
+	for _, s := range n.services {
+		for _, t := range s.terminators {
+			if t.link != nil {
+				t.Cost, t.Precedence = 0, PrecedenceDefault
+				t.rank(t.bind)
+				t.confirm()
+			}
+		}
+	}
+}

@@ -179,3 +179,31 @@ func (s *service) unbind(why string, chosen func(*terminator) bool) {
 		return true
 	})
 }
+
+// Binds counts the binds that routers have received.
+func (n *Network) Binds() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.binds
+}
+
+// DeleteTerminators removes a service's terminators at the controller. As in a real network, their hosts are not told.
+func (n *Network) DeleteTerminators(service string) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	s := n.byName[service]
+	if s == nil {
+		return fmt.Errorf("no service %s", service)
+	}
+	s.terminators = nil
+	return nil
+}
+
+// confirm tells a host that the controller knows of its terminator.
+func (t *terminator) confirm() {
+	if wanted, _ := t.bind.GetBoolHeader(edge.SupportsBindSuccessHeader); wanted {
+		established := channel.NewMessage(edge.ContentTypeBindSuccess, nil)
+		established.PutUint32Header(edge.ConnIdHeader, connID(t.bind))
+		t.link.send(established)
+	}
+}
