@@ -293,6 +293,3 @@ func (c *Cluster) RefusedAdvertisedDials(t testing.TB) int {
 
 // WorkloadZone is what the pods' upstream DNS server knows, and what it has been asked.
 func (c *Cluster) WorkloadZone() *zone.Zone { return &c.underlay.WorkloadZone }
-
-// ClusterZone is the same for cluster DNS.
-func (c *Cluster) ClusterZone() *zone.Zone { return &c.underlay.ClusterZone }

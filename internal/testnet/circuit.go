@@ -36,9 +36,7 @@ func (n *Network) OpenCircuits() int {
 	return len(n.circuits)
 }
 
-// CutCircuits ends every circuit, as an administrator who deletes them does.
-func (n *Network) CutCircuits() { n.endCircuits(func(*circuit) bool { return true }) }
-
+// endCircuits ends the chosen circuits. It takes mu.
 func (n *Network) endCircuits(chosen func(*circuit) bool) {
 	var ending []*circuit
 	n.mu.Lock()

@@ -22,11 +22,12 @@ import (
 
 // Cluster is the sandbox's one cluster. It is safe for concurrent use, and needs no closing: it ends with the sandbox.
 type Cluster struct {
-	// ClusterZone and WorkloadZone are what the two DNS servers know.
-	ClusterZone, WorkloadZone zone.Zone
+	// WorkloadZone is what the pods' upstream DNS server knows.
+	WorkloadZone zone.Zone
 
-	hops []Hop
-	dir  string
+	clusterZone zone.Zone
+	hops        []Hop
+	dir         string
 
 	// changing serialises changes, which stop servers and so must not hold mu while they wait.
 	changing sync.Mutex
@@ -157,7 +158,7 @@ func (c *Cluster) Start(hop Hop) error {
 	var err error
 	switch hop {
 	case ClusterDNS():
-		stop, err = c.ClusterZone.Serve(hop.initialAddress())
+		stop, err = c.clusterZone.Serve(hop.initialAddress())
 	case WorkloadDNS():
 		stop, err = c.WorkloadZone.Serve(hop.initialAddress())
 	case Ingress():

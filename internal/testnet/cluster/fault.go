@@ -70,8 +70,8 @@ func (c *Cluster) publish() (err error) {
 			err = errors.Join(err, in.Set(name, "A "+c.address(hop).Addr().String()))
 		}
 	}
-	record(&c.ClusterZone, ControllerService, Controller(0))
-	record(&c.ClusterZone, IngressService, Ingress())
+	record(&c.clusterZone, ControllerService, Controller(0))
+	record(&c.clusterZone, IngressService, Ingress())
 	for _, hop := range c.hops {
 		switch hop.Kind {
 		case KindController:
