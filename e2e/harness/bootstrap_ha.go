@@ -74,7 +74,7 @@ func (r *realNetwork) addController(hop cluster.Hop) error {
 	member := struct {
 		Address string `json:"address"`
 		IsVoter bool   `json:"isVoter"`
-	}{fmt.Sprintf("tls:%s:%d", hop.Host(), cluster.AdvertisedPort), true}
+	}{"tls:" + hop.Advertised(), true}
 	return poll(Patience, func() error { return r.call(http.MethodPost, "/fabric/v1/cluster/add-member", member, nil) })
 }
 

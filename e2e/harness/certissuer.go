@@ -4,7 +4,6 @@ package harness
 
 import (
 	"crypto/rand"
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -39,7 +38,7 @@ func (c *Cluster) NewCertificatePod(t testing.TB, roles ...string) (*Pod, *Certi
 
 	p := c.newBarePod(t, PodOptions{})
 	must(t, p.SetEnrolling(false))
-	p.Env["ZITI_SIDECAR_CONTROLLER"] = fmt.Sprintf("%s:%d", cluster.Controller(0).Host(), cluster.AdvertisedPort)
+	p.Env["ZITI_SIDECAR_CONTROLLER"] = cluster.Controller(0).Advertised()
 	p.ProjectSecret(t, issuer.Issue(t))
 	for variable, name := range map[string]string{"ZITI_SIDECAR_CA": "ca.crt", "ZITI_SIDECAR_CERT": "tls.crt", "ZITI_SIDECAR_KEY": "tls.key"} {
 		p.Env[variable] = filepath.Join(p.Volume, name)

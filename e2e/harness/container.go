@@ -14,7 +14,6 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -85,24 +84,9 @@ func (b *Bridge) NewContainer(t testing.TB) *Pod {
 
 // AskServer returns the first IPv4 address that the nameserver at server gives for name, over "udp" or "tcp".
 func (p *Pod) AskServer(network, server, name string) (netip.Addr, error) {
-	const timeout = 5 * time.Second
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	conn, err := p.DialContext(ctx, network, net.JoinHostPort(server, "53"))
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: timeout}).ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), &dns.Conn{Conn: conn})
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	for _, record := range reply.Answer {
-		if a, ok := record.(*dns.A); ok {
-			return netip.AddrFrom4([4]byte(a.A.To4())), nil
-		}
-	}
-	return netip.Addr{}, fmt.Errorf("%s has no address for %s (%s)", server, name, dns.RcodeToString[reply.Rcode])
+	return p.LookupAt(ctx, network, server, name)
 }
 
 // Firewall changes the pod's nftables in one transaction, as other software in the pod would.

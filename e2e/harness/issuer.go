@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/x509"
-	"fmt"
 	"maps"
 	"os"
 	"strings"
@@ -133,7 +132,7 @@ func (i *Issuer) NewPod(t testing.TB, token string, options PodOptions) *Pod {
 	p := i.cluster.newBarePod(t, options)
 	must(t, p.SetEnrolling(options.Direct))
 	p.Unset("ZITI_IDENTITY_BASENAME")
-	p.Env["ZITI_SIDECAR_CONTROLLER"] = fmt.Sprintf("https://%s:%d", cluster.Controller(0).Host(), cluster.AdvertisedPort)
+	p.Env["ZITI_SIDECAR_CONTROLLER"] = "https://" + cluster.Controller(0).Advertised()
 	p.Env["ZITI_SIDECAR_CA"] = p.WriteFile(t, "ca.pem", i.overlay.RootPEM())
 	p.Env["ZITI_SIDECAR_LOGIN_TOKEN_FILE"] = p.ProjectToken(t, token)
 	maps.Copy(p.Env, options.Env)

@@ -72,7 +72,7 @@ func (r *realNetwork) request(method, path string, body, result any) error {
 	if len(controllers) == 0 {
 		return errors.New("no controller runs")
 	}
-	url := fmt.Sprintf("https://%s:%d%s", controllers[0].Host(), cluster.AdvertisedPort, path)
+	url := "https://" + controllers[0].Advertised() + path
 	request, err := http.NewRequest(method, url, bytes.NewReader(content))
 	if err != nil {
 		return err

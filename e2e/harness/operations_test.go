@@ -71,7 +71,7 @@ func postWithToken(t *testing.T, issuer *Issuer, path, token string) int {
 	t.Helper()
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(issuer.overlay.RootPEM()))
-	url := fmt.Sprintf("https://%s:%d/edge/client/v1/%s", cluster.Controller(0).Host(), cluster.AdvertisedPort, path)
+	url := "https://" + cluster.Controller(0).Advertised() + "/edge/client/v1/" + path
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader("{}"))
 	must(t, err)
 	request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + token}}

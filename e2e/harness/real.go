@@ -193,7 +193,7 @@ func (r *realNetwork) awaitRouter(hop cluster.Hop) error {
 	if err := r.awaitPort(hop); err != nil {
 		return err
 	}
-	address := fmt.Sprintf("tls://%s:%d", hop.Host(), cluster.AdvertisedPort)
+	address := "tls://" + hop.Advertised()
 	return poll(serverStartTimeout, func() error {
 		routers, err := list[realRouter](r, "edge-routers")
 		if err != nil {

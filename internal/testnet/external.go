@@ -2,7 +2,6 @@ package testnet
 
 import (
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -145,7 +144,7 @@ func (c *controller) listJWTSigners(r *http.Request) reply {
 // issueSessionCertificate gives a certificate that routers accept with the caller's login alone.
 func (c *controller) issueSessionCertificate(r caller) reply {
 	var body rest_model.CurrentAPISessionCertificateCreate
-	if json.NewDecoder(r.Body).Decode(&body) != nil || body.Csr == nil {
+	if !decode(r.Request, &body) || body.Csr == nil {
 		return codeInvalidField.reply()
 	}
 	chain, err := c.network.signer.SignRequest([]byte(*body.Csr), c.network.config.SessionCertificateLife)

@@ -16,7 +16,7 @@ import (
 
 const (
 	// nameserver is where a pod's sidecar answers.
-	nameserver = "127.0.0.1:53"
+	nameserver = "127.0.0.1"
 	// dnsTimeout is what glibc waits in all, over its two attempts.
 	dnsTimeout = 10 * time.Second
 )
@@ -44,7 +44,11 @@ func (p *Pod) DialContext(ctx context.Context, network, address string) (conn ne
 
 // Exchange puts a query to the pod's nameserver, over "udp" or "tcp".
 func (p *Pod) Exchange(ctx context.Context, network string, query *dns.Msg) (*dns.Msg, error) {
-	conn, err := p.DialContext(ctx, network, nameserver)
+	return p.exchangeWith(ctx, network, nameserver, query)
+}
+
+func (p *Pod) exchangeWith(ctx context.Context, network, server string, query *dns.Msg) (*dns.Msg, error) {
+	conn, err := p.DialContext(ctx, network, net.JoinHostPort(server, "53"))
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +59,12 @@ func (p *Pod) Exchange(ctx context.Context, network string, query *dns.Msg) (*dn
 
 // Lookup returns a name's first IPv4 address.
 func (p *Pod) Lookup(ctx context.Context, name string) (netip.Addr, error) {
-	reply, err := p.Exchange(ctx, "udp", new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA))
+	return p.LookupAt(ctx, "udp", nameserver, name)
+}
+
+// LookupAt is Lookup with the nameserver at the IP address server, over "udp" or "tcp".
+func (p *Pod) LookupAt(ctx context.Context, network, server, name string) (netip.Addr, error) {
+	reply, err := p.exchangeWith(ctx, network, server, new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA))
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("look up %s: %w", name, err)
 	}

@@ -85,6 +85,9 @@ func (h Hop) Host() string {
 	return name + ".example.test"
 }
 
+// Advertised is the "host:port" that a controller or a router advertises.
+func (h Hop) Advertised() string { return fmt.Sprint(h.Host(), ":", AdvertisedPort) }
+
 // initialAddress is where a hop starts out.
 func (h Hop) initialAddress() netip.AddrPort {
 	at := map[Kind]struct {

@@ -3,7 +3,6 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -19,7 +18,7 @@ type Namespace struct{ file *os.File }
 // NewNamespace makes a network namespace that has only loopback.
 func NewNamespace() (*Namespace, error) {
 	if !Inside() {
-		return nil, errors.New("sandbox: not inside one")
+		return nil, errOutside
 	}
 	made := new(Namespace)
 	err := onDisposableThread(func() (err error) {

@@ -24,6 +24,8 @@ var ErrUnavailable = errors.New("user namespaces are unavailable: run as root, o
 	"(sysctl user.max_user_namespaces, kernel.unprivileged_userns_clone or kernel.apparmor_restrict_unprivileged_userns; " +
 	"in a container, --privileged)")
 
+var errOutside = errors.New("sandbox: not inside one")
+
 // Inside reports whether this process was started by Run.
 func Inside() bool { return os.Getenv(scratchVariable) != "" && os.Getpid() == 1 }
 
@@ -52,7 +54,7 @@ func Run(cmd *exec.Cmd) error {
 // Prepare finishes the sandbox from inside: its own /proc, a temporary directory in memory, and loopback.
 func Prepare() error {
 	if !Inside() {
-		return errors.New("sandbox: not inside one")
+		return errOutside
 	}
 	for _, mount := range []struct {
 		kind, target string
@@ -72,7 +74,7 @@ func Prepare() error {
 // Cover shows the file at source in the place of target, in the calling thread's mount namespace.
 func Cover(target, source string) error {
 	if !Inside() {
-		return errors.New("sandbox: not inside one")
+		return errOutside
 	}
 	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); err != nil {
 		return fmt.Errorf("mount %s on %s: %w", source, target, err)
