@@ -13,13 +13,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/pki"
 )
 
-// certificateLogins is the part of an overlay that lets a third-party CA's certificates log in with no enrollment.
-type certificateLogins interface {
-	externalLogins
-	// MapCommonNames has the common name of the CA's certificates taken for an identity's external id.
-	MapCommonNames(caID string) error
-}
-
 // CertificateIssuer issues certificates for one identity, as cert-manager does.
 type CertificateIssuer struct {
 	ca           *pki.Pair
@@ -29,11 +22,10 @@ type CertificateIssuer struct {
 // NewCertificatePod adds a pod that logs in with the files of a Secret, as an identity with the given roles.
 func (c *Cluster) NewCertificatePod(t testing.TB, roles ...string) (*Pod, *CertificateIssuer) {
 	t.Helper()
-	overlay := feature[certificateLogins](t, c, "logins by certificate")
 	ca, added := c.AddCA(t)
-	must(t, overlay.MapCommonNames(added.ID))
-	issuer := &CertificateIssuer{ca: ca, name: "workload-" + rand.Text()[:6], rootCA: overlay.RootPEM()}
-	_, err := overlay.AddExternalIdentity(testnet.Identity{Name: issuer.name, Roles: roles}, "", issuer.name)
+	must(t, c.overlay.MapCommonNames(added.ID))
+	issuer := &CertificateIssuer{ca: ca, name: "workload-" + rand.Text()[:6], rootCA: c.overlay.RootPEM()}
+	_, err := c.overlay.AddExternalIdentity(testnet.Identity{Name: issuer.name, Roles: roles}, "", issuer.name)
 	must(t, err)
 
 	p := c.newBarePod(t, PodOptions{})

@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"crypto/x509"
 	"errors"
 	"testing"
 	"time"
@@ -65,11 +66,20 @@ type overlay interface {
 	PutServices(...testnet.Service) error
 	DeleteService(name string) error
 	AddIdentity(testnet.Identity) (testnet.Enrollment, error)
+	UpdateIdentity(id string, spec testnet.Identity) error
 	DeleteIdentity(id string) error
 	RequestRenewal(id string) error
 	EndSessions(id string) error
 	AddCA(ca *pki.Pair, roles []string) (testnet.Enrollment, error)
+	// MapCommonNames has the common name of the CA's certificates taken for an identity's external id.
+	MapCommonNames(caID string) error
+	// AddJWTSigner trusts tokens whose sub claim is an identity's external id.
+	AddJWTSigner(issuer, audience, kid string, cert *x509.Certificate, enrollToToken bool) (id string, err error)
+	// AddExternalIdentity creates an identity that needs no enrollment. With a signer, only its tokens log in as it.
+	AddExternalIdentity(spec testnet.Identity, signerID, externalID string) (id string, err error)
+	RootPEM() string
 	ListTerminators() ([]testnet.Terminator, error)
+	DeleteTerminators(service string) error
 	StartController(i int) error
 	StopController(i int)
 	StartRouter(i int) error
@@ -125,20 +135,19 @@ func (c *Cluster) Testnet(t testing.TB) *testnet.Network {
 	return c.overlay.(testNetwork).Network
 }
 
-// feature returns the overlay as T, for an operation that the test network may lack.
-func feature[T any](t testing.TB, c *Cluster, what string) T {
+// realNetwork gives what only a real network has.
+func (c *Cluster) realNetwork(t testing.TB) *realNetwork {
 	t.Helper()
-	found, ok := c.overlay.(T)
-	if !ok {
-		t.Fatalf("the test network has no %s, so the test must set Options.NeedsReal", what)
+	if c.Options.NeedsReal == "" {
+		t.Fatal("a test that uses a real network's own features must set Options.NeedsReal")
 	}
-	return found
+	return c.overlay.(*realNetwork)
 }
 
 // ServerProcess is the process of a real controller or router. The test must have set Options.NeedsReal.
 func (c *Cluster) ServerProcess(t testing.TB, hop cluster.Hop) *Process {
 	t.Helper()
-	r := feature[*realNetwork](t, c, "processes")
+	r := c.realNetwork(t)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.processes[hop]
@@ -167,10 +176,7 @@ func (c *Cluster) AddIdentity(t testing.TB, identity testnet.Identity) testnet.E
 // UpdateIdentity replaces an identity's AppData, HostingCost and HostingPrecedence, and leaves the rest as it is.
 func (c *Cluster) UpdateIdentity(t testing.TB, id string, identity testnet.Identity) {
 	t.Helper()
-	type updater interface {
-		UpdateIdentity(string, testnet.Identity) error
-	}
-	must(t, feature[updater](t, c, "edits of an identity").UpdateIdentity(id, identity))
+	must(t, c.overlay.UpdateIdentity(id, identity))
 }
 
 // DeleteIdentity deletes an identity.
@@ -219,8 +225,7 @@ func (c *Cluster) Terminators(t testing.TB, service string) []testnet.Terminator
 // DeleteTerminators deletes a service's terminators at the controller, as an administrator can.
 func (c *Cluster) DeleteTerminators(t testing.TB, service string) {
 	t.Helper()
-	type deleter interface{ DeleteTerminators(string) error }
-	must(t, feature[deleter](t, c, "deletion of terminators").DeleteTerminators(service))
+	must(t, c.overlay.DeleteTerminators(service))
 }
 
 // AwaitHosted waits until each service has a terminator.

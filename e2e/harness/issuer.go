@@ -5,7 +5,6 @@ package harness
 import (
 	"cmp"
 	"crypto/rand"
-	"crypto/x509"
 	"maps"
 	"os"
 	"strings"
@@ -27,15 +26,6 @@ const (
 	loginTokenFile          = "token"
 )
 
-// externalLogins is the part of an overlay that lets identities log in with an external JWT.
-type externalLogins interface {
-	// AddJWTSigner trusts tokens whose sub claim is an identity's external id.
-	AddJWTSigner(issuer, audience, kid string, cert *x509.Certificate, enrollToToken bool) (id string, err error)
-	// AddExternalIdentity creates an identity that can log in only with a token of the signer.
-	AddExternalIdentity(spec testnet.Identity, signerID, externalID string) (id string, err error)
-	RootPEM() string
-}
-
 // IssuerOptions describes an Issuer.
 type IssuerOptions struct {
 	// EnrollToToken lets a token make its own identity, with its namespace as the role. It skips the test on ziti 1.6.
@@ -45,7 +35,6 @@ type IssuerOptions struct {
 // Issuer signs service-account tokens as Kubernetes does. The controller trusts it as an external JWT signer.
 type Issuer struct {
 	cluster  *Cluster
-	overlay  externalLogins
 	url, kid string
 	signerID string
 	pair     *pki.Pair
@@ -91,8 +80,8 @@ func (c *Cluster) AddIssuer(t testing.TB, options IssuerOptions) *Issuer {
 	kid := strings.ToLower(rand.Text())
 	pair, err := pki.NewRoot(kid)
 	must(t, err)
-	i := &Issuer{cluster: c, overlay: feature[externalLogins](t, c, "external JWTs"), url: "https://" + kid + ".issuer.test", kid: kid, pair: pair}
-	i.signerID, err = i.overlay.AddJWTSigner(i.url, issuerAudience, kid, pair.Chain[0], options.EnrollToToken)
+	i := &Issuer{cluster: c, url: "https://" + kid + ".issuer.test", kid: kid, pair: pair}
+	i.signerID, err = c.overlay.AddJWTSigner(i.url, issuerAudience, kid, pair.Chain[0], options.EnrollToToken)
 	must(t, err)
 	return i
 }
@@ -101,7 +90,7 @@ func (c *Cluster) AddIssuer(t testing.TB, options IssuerOptions) *Issuer {
 func (i *Issuer) AddAccount(t testing.TB, namespace string) ServiceAccount {
 	t.Helper()
 	account := NewServiceAccount(namespace)
-	id, err := i.overlay.AddExternalIdentity(testnet.Identity{Name: account.Subject(), Roles: []string{namespace}}, i.signerID, account.Subject())
+	id, err := i.cluster.overlay.AddExternalIdentity(testnet.Identity{Name: account.Subject(), Roles: []string{namespace}}, i.signerID, account.Subject())
 	must(t, err)
 	account.IdentityID = id
 	return account
@@ -133,7 +122,7 @@ func (i *Issuer) NewPod(t testing.TB, token string, options PodOptions) *Pod {
 	must(t, p.SetEnrolling(options.Direct))
 	p.Unset("ZITI_IDENTITY_BASENAME")
 	p.Env["ZITI_SIDECAR_CONTROLLER"] = "https://" + cluster.Controller(0).Advertised()
-	p.Env["ZITI_SIDECAR_CA"] = p.WriteFile(t, "ca.pem", i.overlay.RootPEM())
+	p.Env["ZITI_SIDECAR_CA"] = p.WriteFile(t, "ca.pem", i.cluster.overlay.RootPEM())
 	p.Env["ZITI_SIDECAR_LOGIN_TOKEN_FILE"] = p.ProjectToken(t, token)
 	maps.Copy(p.Env, options.Env)
 	return p

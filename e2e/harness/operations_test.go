@@ -20,10 +20,10 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/stock"
 )
 
-// These tests show, without the sidecar, that an administrator's operations have their effect on a real controller.
+// These tests show, without the sidecar, that an administrator's operations have their effect on whichever network is in use.
 
 func TestUpdateIdentityReplacesTheHostingDefaults(t *testing.T) {
-	Run(t, Options{NeedsReal: "the management API"}, func(t *testing.T, c *Cluster) {
+	Run(t, Options{}, func(t *testing.T, c *Cluster) {
 		host := c.AddIdentity(t, testnet.Identity{Name: "host", Roles: []string{Hosts}, AppData: map[string]string{"old": "a"}, HostingCost: 5})
 		sdk := stock.Join(t, host.Token)
 		c.UpdateIdentity(t, host.ID, testnet.Identity{AppData: map[string]string{"new": "b"}, HostingPrecedence: testnet.PrecedenceFailed})
@@ -37,7 +37,7 @@ func TestUpdateIdentityReplacesTheHostingDefaults(t *testing.T) {
 }
 
 func TestDeleteTerminatorsLeavesOtherServices(t *testing.T) {
-	Run(t, Options{NeedsReal: "the management API"}, func(t *testing.T, c *Cluster) {
+	Run(t, Options{}, func(t *testing.T, c *Cluster) {
 		c.AddGateway(t)
 		hosted := HostedByPod("hosted", Intercept("tcp", "hosted.ziti", 80), Host("tcp", netip.MustParseAddrPort("127.0.0.1:1")))
 		c.PutServices(t, hosted)
@@ -70,7 +70,7 @@ func TestRequireOSChangesAPolicyInUse(t *testing.T) {
 func postWithToken(t *testing.T, issuer *Issuer, path, token string) int {
 	t.Helper()
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(issuer.overlay.RootPEM()))
+	roots.AppendCertsFromPEM([]byte(issuer.cluster.overlay.RootPEM()))
 	url := "https://" + cluster.Controller(0).Advertised() + "/edge/client/v1/" + path
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader("{}"))
 	must(t, err)
@@ -85,7 +85,7 @@ func postWithToken(t *testing.T, issuer *Issuer, path, token string) int {
 const externalLoginPath = "authenticate?method=ext-jwt"
 
 func TestOnlyAGoodTokenOfAKnownAccountLogsIn(t *testing.T) {
-	Run(t, Options{NeedsReal: "an external JWT signer"}, func(t *testing.T, c *Cluster) {
+	Run(t, Options{}, func(t *testing.T, c *Cluster) {
 		issuer := c.AddIssuer(t, IssuerOptions{})
 		known := issuer.AddAccount(t, Agents)
 		for name, row := range map[string]struct {
@@ -105,7 +105,7 @@ func TestOnlyAGoodTokenOfAKnownAccountLogsIn(t *testing.T) {
 }
 
 func TestATokenEnrollsItsAccountOnce(t *testing.T) {
-	Run(t, Options{NeedsReal: "an external JWT signer"}, func(t *testing.T, c *Cluster) {
+	Run(t, Options{}, func(t *testing.T, c *Cluster) {
 		issuer := c.AddIssuer(t, IssuerOptions{EnrollToToken: true})
 		token := issuer.Token(t, NewServiceAccount(Agents), TokenOptions{})
 		for _, step := range []struct {

@@ -14,7 +14,7 @@ import (
 // demand. The policy may be in use already. The test must have set Options.NeedsReal.
 func (c *Cluster) RequireOS(t testing.TB, role, system string) {
 	t.Helper()
-	must(t, feature[*realNetwork](t, c, "posture checks").requireOS(role, system))
+	must(t, c.realNetwork(t).requireOS(role, system))
 }
 
 func (r *realNetwork) requireOS(role, system string) error {
