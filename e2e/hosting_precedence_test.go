@@ -25,7 +25,8 @@ func awaitCostPrecedence(t *testing.T, c *harness.Cluster, service string, want 
 		for _, terminator := range c.Terminators(t, service) {
 			got = append(got, fmt.Sprintf("%s %d %s", terminator.InstanceID, terminator.Cost, terminator.Precedence))
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("they are %q", got)
 		}
 		return nil

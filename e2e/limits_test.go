@@ -108,7 +108,8 @@ func TestDNSQueriesPastTheLimitAreRefused(t *testing.T) {
 				sent++
 				check(t, conn.WriteMsg(new(dns.Msg).SetQuestion(fmt.Sprintf("n%d.example.test.", sent), dns.TypeA)))
 			}
-			for check(t, conn.SetReadDeadline(time.Now().Add(10*time.Millisecond))); ; {
+			check(t, conn.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+			for {
 				if reply, err := conn.ReadMsg(); err != nil || reply.Rcode == dns.RcodeRefused {
 					return err
 				}

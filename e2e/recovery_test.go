@@ -34,7 +34,8 @@ func (f recoveryFault) String() string {
 func (f recoveryFault) last(t *testing.T, c *harness.Cluster, during func()) {
 	t.Helper()
 	repair := func() { c.Heal(t, f.hop) }
-	if c.Break(t, f.hop, f.fault); f.fault == cluster.Healthy {
+	c.Break(t, f.hop, f.fault)
+	if f.fault == cluster.Healthy {
 		c.Stop(f.hop)
 		repair = func() { c.Start(t, f.hop) }
 	}

@@ -46,7 +46,8 @@ func renewalLeaf(t *testing.T, pod *harness.Pod) *x509.Certificate {
 func awaitRenewal(t *testing.T, pod *harness.Pod, old *x509.Certificate) (renewed *x509.Certificate) {
 	t.Helper()
 	harness.Eventually(t, "a renewal", func() error {
-		if renewed = renewalLeaf(t, pod); renewed.Equal(old) {
+		renewed = renewalLeaf(t, pod)
+		if renewed.Equal(old) {
 			return errors.New("the identity file has the old certificate")
 		}
 		return nil

@@ -117,7 +117,8 @@ func TestStalledFlowsShareOneBudget(t *testing.T) {
 		}
 		for _, pod := range r.pods() {
 			grown := peakMemory(t, r.sidecarIn(pod).Pid()) - idle
-			if t.Logf("stalled flows cost %s %d MiB", pod.IPv4, grown>>20); grown > limit {
+			t.Logf("stalled flows cost %s %d MiB", pod.IPv4, grown>>20)
+			if grown > limit {
 				t.Error("that is over its limit")
 			}
 		}

@@ -239,9 +239,11 @@ func receiveStream(to io.Reader, rest time.Duration) (total int64, err error) {
 		if !bytes.Equal(got[:n], want[:n]) {
 			return total, errors.New("the content is wrong")
 		}
-		if total += int64(n); errors.Is(err, io.EOF) {
+		total += int64(n)
+		if errors.Is(err, io.EOF) {
 			return total, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return total, err
 		}
 		if total%step == 0 {

@@ -122,7 +122,8 @@ func TestStalledFlowDelaysNoOtherAndHoldsBoundedMemory(t *testing.T) {
 		}
 		for pod, was := range before {
 			grown := resident(pod) - was
-			if t.Logf("stalled flows cost %s %.1f MiB", pod.IPv4, grown/(1<<20)); grown > bound {
+			t.Logf("stalled flows cost %s %.1f MiB", pod.IPv4, grown/(1<<20))
+			if grown > bound {
 				t.Error("that is too much")
 			}
 		}
@@ -144,7 +145,8 @@ func fillStream(t *testing.T, from *net.TCPConn, bound int64) (sent int64) {
 	for pattern := streamPattern(); sent < bound; {
 		check(t, from.SetWriteDeadline(time.Now().Add(time.Second)))
 		n, err := io.CopyN(from, pattern, 256<<10)
-		if sent += n; errors.Is(err, os.ErrDeadlineExceeded) {
+		sent += n
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return sent
 		}
 		check(t, err)

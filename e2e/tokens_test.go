@@ -105,7 +105,8 @@ func TestRecoveryFromA401JustAfterEnrolling(t *testing.T) {
 						continue
 					}
 					if count := asked.Add(1); count <= refusals {
-						if w.WriteHeader(http.StatusUnauthorized); count == refusals {
+						w.WriteHeader(http.StatusUnauthorized)
+						if count == refusals {
 							repaired <- time.Now()
 						}
 						return

@@ -85,12 +85,14 @@ func (b *backend) target(appData []byte) (network, address string, err error) {
 	}
 	network, host, port := cmp.Or(b.Protocol, "tcp"), cmp.Or(b.Address, b.Hostname), b.Port
 	if b.ForwardProtocol {
-		if network = to.Protocol; !slices.Contains(b.AllowedProtocols, network) {
+		network = to.Protocol
+		if !slices.Contains(b.AllowedProtocols, network) {
 			return "", "", refusal("dst_protocol", network, "protocol '%s' is not in allowed protocols")
 		}
 	}
 	if b.ForwardAddress {
-		if host = to.Hostname; !b.allowsAddress(host) {
+		host = to.Hostname
+		if !b.allowsAddress(host) {
 			host = to.IP
 		}
 		if !b.allowsAddress(host) {

@@ -81,7 +81,8 @@ func (l *link) route(request *channel.Message) (*circuit, []byte, error) {
 			return c, hostKey, nil
 		}
 		c.end()
-		if failed = c.terminator; attempt == dialAttempts {
+		failed = c.terminator
+		if attempt == dialAttempts {
 			return c, nil, fmt.Errorf("exceeded maximum [%d] retries creating circuit [c/%[2]s] (error creating route for [s/%[2]s] on [r/%s] "+
 				"(error creating route for [c/%[2]s]: %[4]w))", dialAttempts, c.id, failed.router.id, err)
 		}

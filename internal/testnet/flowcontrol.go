@@ -143,7 +143,8 @@ func (c *drainingConn) Close() error { return c.reach(&c.closed) }
 func (c *drainingConn) reach(stage *bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if *stage = true; c.drained && c.closed {
+	*stage = true
+	if c.drained && c.closed {
 		return c.Connection.Close()
 	}
 	return nil

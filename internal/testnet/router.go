@@ -110,7 +110,9 @@ func (l *link) greet(in *bufio.Reader) error {
 	answer.PutStringHeader(channel.IdHeader, l.router.id)
 	answer.PutBoolHeader(edge.SupportsBindSuccessHeader, true)
 	answer.PutBoolHeader(edge.SupportsPostureChecksHeader, true)
-	if answer.Headers[channel.HelloVersionHeader], err = versions.StdVersionEncDec.Encode(&versions.VersionInfo{Version: cmp.Or(l.router.currentQuirks().Version, version)}); err != nil {
+	info := &versions.VersionInfo{Version: cmp.Or(l.router.currentQuirks().Version, version)}
+	answer.Headers[channel.HelloVersionHeader], err = versions.StdVersionEncDec.Encode(info)
+	if err != nil {
 		return err
 	}
 	frame, err := channel.MarshalV2(answer)
