@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -35,7 +34,6 @@ func TestASourceIPHidesNeitherAnInterceptNorAHop(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		const intercepted = "192.0.2.44"
 		host := c.NewPod(t, harness.PodOptions{Identity: testnet.Identity{Roles: []string{harness.Agents, harness.Hosts}}})
-		tellPeer := func(conn *net.TCPConn) { _, _ = io.WriteString(conn, conn.RemoteAddr().String()) }
 		backend := withFields(harness.Host("tcp", host.Serve(t, harness.AnyPort, tellPeer)), `"allowedSourceAddresses":["0.0.0.0/0"]`)
 		sources := []string{intercepted, "198.51.100.30", "198.51.100.40", "198.51.100.53"} // and the ingress, the router and DNS
 		services := []testnet.Service{selfNaming(t, c, "back", harness.Intercept("tcp", intercepted, 80))}

@@ -87,10 +87,7 @@ func TestNoRealAddressIsGivenBeforeTheFirstServiceList(t *testing.T) {
 		pod.Enroll(t)
 		c.Break(t, cluster.Ingress(), cluster.Refused)
 		pod.Sidecar(t, "run")
-		harness.Eventually(t, "a cluster name", func() error {
-			_, err := pod.Lookup(t.Context(), "db.default.svc.cluster.local")
-			return err
-		})
+		awaitLookup(t, pod, "db.default.svc.cluster.local")
 		if reply := pod.Query(t, "udp", cluster.PublicHost, dns.TypeA); reply.Rcode != dns.RcodeServerFailure {
 			t.Errorf("a name that may be intercepted got:\n%s", reply)
 		}

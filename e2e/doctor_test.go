@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
@@ -170,17 +168,7 @@ func TestDoctorWritesForAPersonInColourOnlyOnATerminal(t *testing.T) {
 // doctorOnTerminal returns what doctor shows on a new pseudo-terminal.
 func doctorOnTerminal(t *testing.T, pod *harness.Pod, args ...string) string {
 	t.Helper()
-	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		harness.CannotRun(t, "no pseudo-terminal: "+err.Error())
-	}
-	defer screen.Close()
-	check(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(int(screen.Fd()), unix.TIOCGPTN)
-	check(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	check(t, err)
-
+	screen, terminal := openTerminal(t)
 	cmd := exec.Command(harness.SidecarBinary(), append([]string{"doctor"}, args...)...)
 	cmd.Env, cmd.Stdout = cluster.Environ(pod.Env), terminal
 	doctor, err := pod.Start(cmd)

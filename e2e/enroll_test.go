@@ -20,8 +20,7 @@ func TestEnrollWritesAStandardIdentityAndIsSafeToRepeat(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		pod := c.NewPod(t, harness.PodOptions{PodSpec: cluster.PodSpec{Unprivileged: true}})
 		pod.Enroll(t)
-		first, err := os.ReadFile(pod.IdentityFile())
-		check(t, err)
+		first := readIdentity(t, pod)
 		var file struct {
 			ZtAPI string
 			ID    struct{ Key, Cert, CA string }
@@ -41,8 +40,8 @@ func TestEnrollWritesAStandardIdentityAndIsSafeToRepeat(t *testing.T) {
 		}
 
 		pod.Enroll(t) // with the token spent, and no way to the controller's ClusterIP
-		if second, err := os.ReadFile(pod.IdentityFile()); err != nil || !bytes.Equal(first, second) {
-			t.Errorf("the identity changed: %v", err)
+		if !bytes.Equal(first, readIdentity(t, pod)) {
+			t.Error("the identity changed")
 		}
 	})
 }

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,9 +21,7 @@ func TestTokenToAnswer(t *testing.T) {
 				pod.ExpectAnswer(t, "gateway.ziti:443")
 				pod.ExpectAnswer(t, "gateway.ziti:80")
 				sidecar.Terminate(t)
-				if count := c.RefusedAdvertisedDials(t); count != 0 {
-					t.Errorf("%d dials to the advertised port", count)
-				}
+				expectNoAdvertisedDials(t, c)
 				if output := sidecar.Output(); strings.Contains(output, "eyJ") || strings.Contains(output, "PRIVATE KEY") {
 					t.Error("the sidecar printed a token or a key")
 				}
@@ -64,9 +61,7 @@ func TestRunNeedsOnlyTheWorkloadUpstream(t *testing.T) {
 		pod.Sidecar(t, "run")
 		pod.Sidecar(t, "wait", "gateway.ziti").ExpectExit(t, 0)
 		pod.ExpectAnswer(t, "gateway.ziti:443")
-		if count := c.RefusedAdvertisedDials(t); count != 0 {
-			t.Errorf("%d dials to the advertised port", count)
-		}
+		expectNoAdvertisedDials(t, c)
 	})
 }
 
@@ -76,10 +71,7 @@ func TestALookupIsAGate(t *testing.T) {
 		c.AddGateway(t)
 		pod.Enroll(t)
 		pod.Sidecar(t, "run")
-		harness.Eventually(t, "an address", func() error {
-			_, err := pod.Lookup(t.Context(), "gateway.ziti")
-			return err
-		})
+		awaitLookup(t, pod, "gateway.ziti")
 		pod.ExpectAnswer(t, "gateway.ziti:443")
 	})
 }
@@ -96,11 +88,7 @@ func TestTproxyWithoutNetAdminNamesTheOtherBackEnd(t *testing.T) {
 func TestDemo(t *testing.T) {
 	harness.NeedNamespaces(t)
 	t.Parallel()
-	demo := filepath.Join(t.TempDir(), "testnet")
-	if output, err := exec.Command("go", "build", "-o", demo, "../cmd/testnet").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	cmd := exec.Command(demo, "demo", "--shell", harness.SidecarBinary())
+	cmd := exec.Command(buildGo(t, "../cmd/testnet"), "demo", "--shell", harness.SidecarBinary())
 	cmd.Env = append(cmd.Environ(), "SHELL=/bin/sh")
 	cmd.Stdin = strings.NewReader("ziti-sidecar wait gateway.ziti && echo in the pod\n")
 	output, err := cmd.CombinedOutput()

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"crypto/rand"
 	"io"
 	"net"
 	"testing"
@@ -12,12 +11,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 )
 
-// message is long enough to be many payloads, in an order that matters.
-func message() []byte {
-	content := make([]byte, 1<<20)
-	_, _ = rand.Read(content)
-	return content
-}
+// messageSize is enough for many payloads, in an order that matters.
+const messageSize = 1 << 20
 
 func TestClientHalfClosesAndStillGetsItsReply(t *testing.T) {
 	inEachMode(t, harness.Options{}, func(t *testing.T, c *harness.Cluster, pod *harness.Pod) {
@@ -27,7 +22,7 @@ func TestClientHalfClosesAndStillGetsItsReply(t *testing.T) {
 			}
 		})
 		pod.Up(t)
-		conn, sent := pod.Dial(t, "replies-at-eof.ziti:80"), message()
+		conn, sent := pod.Dial(t, "replies-at-eof.ziti:80"), randomBytes(messageSize)
 		_, err := conn.Write(sent)
 		check(t, err)
 		check(t, conn.CloseWrite())
@@ -47,7 +42,7 @@ func TestServerHalfClosesAndStillGetsItsRequest(t *testing.T) {
 			received <- request
 		})
 		pod.Up(t)
-		conn, sent := pod.Dial(t, "speaks-first.ziti:80"), message()
+		conn, sent := pod.Dial(t, "speaks-first.ziti:80"), randomBytes(messageSize)
 		if greeting, err := io.ReadAll(conn); err != nil || string(greeting) != "greeting" {
 			t.Fatalf("the greeting is %q: %v", greeting, err)
 		}

@@ -66,7 +66,6 @@ func TestSourceIPIsTheBackendsPeerIfTheHostAllowsIt(t *testing.T) {
 func testSourceIP(t *testing.T, hostMode string) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		host := newHostingPod(t, c, cluster.PodSpec{})
-		tellPeer := func(conn *net.TCPConn) { _, _ = io.WriteString(conn, conn.RemoteAddr().String()) }
 		loopback, own := harness.Host("tcp", host.Serve(t, harness.AnyPort, tellPeer)), harness.Host("tcp", host.Serve(t, host.IPv4.String()+":0", tellPeer))
 		from := func(name, source, config string) testnet.Service {
 			return harness.HostedByPod(name, withFields(harness.Intercept("tcp", name+".ziti", 80), fmt.Sprintf(`"sourceIp":%q`, source)), config)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"crypto/rand"
 	"crypto/sha256"
 	"io"
 	"net"
@@ -45,10 +44,7 @@ func expectInterop(t *testing.T, pod *harness.Pod, bulk []byte) {
 	pod.AwaitAnswer(t, "web.ziti:80", "web")
 	pod.AwaitAnswer(t, "localhost.test:8001", "forwarded")
 	for _, name := range []string{"sends.ziti", "sums.ziti", "udp.ziti"} { // `ziti tunnel` has no readiness
-		harness.Eventually(t, name, func() error {
-			_, err := pod.Lookup(t.Context(), name)
-			return err
-		})
+		awaitLookup(t, pod, name)
 	}
 	t.Run("download", func(t *testing.T) {
 		if got, err := io.ReadAll(pod.Dial(t, "sends.ziti:80")); err != nil || !bytes.Equal(got, bulk) {
@@ -71,8 +67,7 @@ func TestInteropWithZitiTunnel(t *testing.T) {
 	for _, theirs := range []string{"host", "tproxy"} {
 		t.Run("as "+theirs, func(t *testing.T) {
 			harness.Run(t, harness.Options{NeedsReal: "`ziti tunnel`"}, func(t *testing.T, c *harness.Cluster) {
-				bulk := make([]byte, interopBulk)
-				_, _ = rand.Read(bulk)
+				bulk := randomBytes(interopBulk)
 				host := c.NewPod(t, harness.PodOptions{
 					PodSpec: cluster.PodSpec{Hosts: "127.0.0.1 localhost.test\n"}, Direct: true, Identity: testnet.Identity{Roles: []string{harness.Hosts}},
 				})

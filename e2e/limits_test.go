@@ -122,10 +122,7 @@ func TestDNSQueriesPastTheLimitAreRefused(t *testing.T) {
 		expectLimitCounted(t, pod, "dns")
 		sidecar.AwaitOutput(t, "limit_reached")
 		c.Heal(t, cluster.WorkloadDNS())
-		harness.Eventually(t, "a forwarded answer", func() error {
-			_, err := pod.Lookup(t.Context(), cluster.PublicHost)
-			return err
-		})
+		awaitLookup(t, pod, cluster.PublicHost)
 	})
 }
 

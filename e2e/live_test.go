@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -18,13 +17,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
-
-// expectStillEchoing sends a word on a connection to harness.Echo, and expects it back.
-func expectStillEchoing(t *testing.T, conn net.Conn) {
-	t.Helper()
-	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
-	check(t, streamWord("still there", conn, conn))
-}
 
 // keepRequesting makes requests to each address, for its reply, until stop is called. One that fails fails the test.
 func keepRequesting(t *testing.T, pod *harness.Pod, replies map[string]string) (stop func()) {

@@ -31,9 +31,7 @@ func TestServiceAccountsDialAndHostOnAReadOnlyFileSystem(t *testing.T) {
 		}
 		pod.AwaitAnswer(t, "app.ziti:80", "hosted")
 		pod.Sidecar(t, "status").ExpectExit(t, 0, "system:serviceaccount:agents:")
-		if count := c.RefusedAdvertisedDials(t); count != 0 {
-			t.Errorf("%d dials to the advertised port", count)
-		}
+		expectNoAdvertisedDials(t, c)
 	})
 }
 

@@ -183,20 +183,3 @@ print(input(), len(seen))`
 		expectEnd(t, process, 0, "terminal True\ninterrupts 1\n")
 	})
 }
-
-// openTerminal returns the two sides of a new pseudo-terminal.
-func openTerminal(t *testing.T) (outer, terminal *os.File) {
-	t.Helper()
-	outer, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		harness.CannotRun(t, "no pseudo-terminal: "+err.Error())
-	}
-	t.Cleanup(func() { _ = outer.Close() })
-	check(t, unix.IoctlSetPointerInt(int(outer.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(int(outer.Fd()), unix.TIOCGPTN)
-	check(t, err)
-	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	check(t, err)
-	t.Cleanup(func() { _ = terminal.Close() })
-	return outer, terminal
-}

@@ -14,7 +14,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,16 +23,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/pki"
 )
-
-// realClient returns the path of a program that the test needs.
-func realClient(t *testing.T, program string) string {
-	t.Helper()
-	path, err := exec.LookPath(program)
-	if err != nil {
-		harness.CannotRun(t, err.Error())
-	}
-	return path
-}
 
 // addWebsite serves handler at https://NAME.ziti/ and http://NAME.ziti/, and has the pod's clients trust its certificate.
 func addWebsite(t *testing.T, c *harness.Cluster, pod *harness.Pod, name string, handler http.Handler) {
@@ -68,16 +57,7 @@ func TestRealHTTPClientsFindTheProxyOfExec(t *testing.T) {
 			"curl":   func(t *testing.T) []string { return []string{realClient(t, "curl"), "-sS"} },
 			"Python": func(t *testing.T) []string { return []string{realClient(t, "python3"), "testdata/clients/get.py"} },
 			"Node":   func(t *testing.T) []string { return []string{realClient(t, "node"), "testdata/clients/get.mjs"} },
-			"Go": func(t *testing.T) []string {
-				built := filepath.Join(t.TempDir(), "get")
-				build := exec.Command(realClient(t, "go"), "build", "-o", built, "testdata/clients/get.go")
-				build.Env = append(build.Environ(), "CGO_ENABLED=0")
-				output, err := build.CombinedOutput()
-				if err != nil {
-					t.Fatalf("%v\n%s", err, output)
-				}
-				return []string{built}
-			},
+			"Go":     func(t *testing.T) []string { return []string{buildGo(t, "testdata/clients/get.go")} },
 		} {
 			t.Run(name, func(t *testing.T) {
 				args := append(append([]string{"exec", "--"}, command(t)...), "http://site.ziti/", "https://site.ziti/", "http://"+outside+"/")

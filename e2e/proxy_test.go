@@ -4,11 +4,11 @@ package e2e
 
 import (
 	"bufio"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -211,24 +211,22 @@ func TestWaitAndDoctorProveTheProxysPath(t *testing.T) {
 		pod.Sidecar(t, "wait", "gateway.ziti:443").ExpectExit(t, 0)
 		pod.Sidecar(t, "doctor", "gateway.ziti:443").ExpectExit(t, 0, "reached its proxy")
 
-		check(t, pod.Do(func() error { return blockLocalPort(18080) }))
+		blockLocalPort(t, pod, 18080)
 		pod.Sidecar(t, "wait", briefly, "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
 		pod.Sidecar(t, "doctor", "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
 	})
 }
 
-// blockLocalPort has the calling thread's network namespace refuse TCP to a port, as a firewall in a pod might.
-func blockLocalPort(port uint16) error {
-	conn := new(nftables.Conn)
-	table := conn.AddTable(&nftables.Table{Name: "blocked", Family: nftables.TableFamilyINet})
-	chain := conn.AddChain(&nftables.Chain{
-		Name: "input", Table: table, Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter,
+// blockLocalPort has the pod refuse TCP to a port, as its own firewall might.
+func blockLocalPort(t *testing.T, pod *harness.Pod, port uint16) {
+	t.Helper()
+	pod.Firewall(t, func(conn *nftables.Conn) {
+		input := conn.AddChain(&nftables.Chain{
+			Table: conn.AddTable(&nftables.Table{Name: "blocked", Family: nftables.TableFamilyINet}), Name: "input",
+			Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter,
+		})
+		tcp := []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Register: 1, Data: []byte{unix.IPPROTO_TCP}}}
+		reject := []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+		conn.AddRule(&nftables.Rule{Table: input.Table, Chain: input, Exprs: slices.Concat(tcp, packetsToPort(port), reject)})
 	})
-	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Register: 1, Data: []byte{unix.IPPROTO_TCP}},
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
-		&expr.Cmp{Register: 1, Data: binary.BigEndian.AppendUint16(nil, port)},
-		&expr.Reject{Type: unix.NFT_REJECT_TCP_RST},
-	}})
-	return conn.Flush()
 }

@@ -30,13 +30,6 @@ func awaitStoredControllers(t *testing.T, c *harness.Cluster, pod *harness.Pod) 
 	})
 }
 
-func expectNoAdvertisedDials(t *testing.T, c *harness.Cluster) {
-	t.Helper()
-	if count := c.RefusedAdvertisedDials(t); count != 0 {
-		t.Errorf("%d dials to the advertised port", count)
-	}
-}
-
 // setRecoveryAPIs makes the ztAPIs of a pod's identity the given controllers, behind the ingress.
 func setRecoveryAPIs(t *testing.T, pod *harness.Pod, controllers ...int) {
 	t.Helper()

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"errors"
 	"net/http"
 	"os"
@@ -24,7 +23,7 @@ func TestFlowsOutliveARotatedCertificate(t *testing.T) {
 		sidecar := pod.Sidecar(t, "run")
 		pod.AwaitProbe(t, "/readyz", http.StatusOK)
 		flow := pod.Dial(t, "echo.ziti:80")
-		check(t, streamWord(rand.Text(), flow, flow))
+		expectStillEchoing(t, flow)
 
 		mismatched := issuer.Issue(t)
 		mismatched["tls.key"] = issuer.Issue(t)["tls.key"]
@@ -39,10 +38,8 @@ func TestFlowsOutliveARotatedCertificate(t *testing.T) {
 		pod.ProjectSecret(t, asSaved)
 		sidecar.AwaitOutput(t, "took up the changed credential")
 		time.Sleep(c.Options.AccessTokenLife + 5*time.Second)
-		check(t, flow.SetDeadline(time.Now().Add(harness.Patience)))
-		check(t, streamWord(rand.Text(), flow, flow))
-		fresh := pod.Dial(t, "echo.ziti:80")
-		check(t, streamWord(rand.Text(), fresh, fresh))
+		expectStillEchoing(t, flow)
+		expectStillEchoing(t, pod.Dial(t, "echo.ziti:80"))
 	})
 }
 
@@ -68,7 +65,7 @@ func TestAReplacedIdentityFileEndsARejection(t *testing.T) {
 func TestIdentitiesComeAndGoInTheDirectory(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		for _, name := range []string{"red", "blue"} {
-			service := harness.HostedByRouter(name, harness.Intercept("tcp", name+".ziti", 80), harness.Host("tcp", c.Serve(t, harness.AnyPort, harness.Reply(name))))
+			service := selfNaming(t, c, name, harness.Intercept("tcp", name+".ziti", 80))
 			service.Dialers = []string{name}
 			c.PutServices(t, service)
 		}

@@ -25,13 +25,6 @@ const (
 	renewalDueSoon   = 38 * time.Second
 )
 
-func readIdentity(t *testing.T, pod *harness.Pod) []byte {
-	t.Helper()
-	content, err := os.ReadFile(pod.IdentityFile())
-	check(t, err)
-	return content
-}
-
 // renewalLeaf returns the certificate in a pod's identity file, which must go with the key there.
 func renewalLeaf(t *testing.T, pod *harness.Pod) *x509.Certificate {
 	t.Helper()

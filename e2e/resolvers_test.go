@@ -67,27 +67,22 @@ func (r resolver) expectOwnAddress(t *testing.T, pod *harness.Pod, name, interce
 
 func lookupCommand(t *testing.T, library string) []string {
 	t.Helper()
-	built := filepath.Join(t.TempDir(), "lookup")
-	args := map[string][]string{
-		"glibc": {"getent", "--version"}, // musl's has no such option
-		"musl":  {"musl-gcc", "-static", "-o", built, "testdata/resolvers/lookup.c"},
-		"Go":    {"go", "build", "-o", built, "testdata/resolvers/lookup.go"},
-	}[library]
-	if _, err := exec.LookPath(args[0]); err != nil {
-		harness.CannotRun(t, err.Error())
-	}
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
-	output, err := cmd.CombinedOutput()
-	switch {
-	case library == "glibc" && err != nil:
-		harness.CannotRun(t, "getent is not that of glibc")
-	case library == "glibc":
+	switch library {
+	case "glibc":
+		if exec.Command("getent", "--version").Run() != nil { // musl's has no such option
+			harness.CannotRun(t, "there is no getent of glibc")
+		}
 		return []string{"getent", "ahosts"}
-	case err != nil:
-		t.Fatalf("%s: %v\n%s", cmd, err, output)
+	case "musl":
+		built := filepath.Join(t.TempDir(), "lookup")
+		cmd := exec.Command(realClient(t, "musl-gcc"), "-static", "-o", built, "testdata/resolvers/lookup.c")
+		if output, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", cmd, err, output)
+		}
+		return []string{built}
+	default:
+		return []string{buildGo(t, "testdata/resolvers/lookup.go")}
 	}
-	return []string{built}
 }
 
 // The pod's resolv.conf has a search list and ndots:5, so nearly every name is first tried under each suffix.

@@ -98,8 +98,7 @@ func statusDecode(t *testing.T, pod *harness.Pod, args ...string) (report status
 func TestStatusShowsHopsServicesAndFlows(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		pod, conn := statusOpenStream(t, c)
-		bare := &harness.Pod{Pod: new(*pod.Pod)} // an application's container: no variable and no capability
-		bare.Container.Capabilities = nil
+		bare := applicationIn(pod)
 
 		t.Run("text", func(t *testing.T) {
 			text := statusAwait(t, bare, nil, `READY$`,

@@ -41,9 +41,7 @@ func TestTokensAreRefreshedEarlyWithStreamsIntact(t *testing.T) {
 				t.Error("a session or a router was lost")
 			}
 		}
-		if count := c.RefusedAdvertisedDials(t); count != 0 {
-			t.Errorf("%d dials to the advertised port", count)
-		}
+		expectNoAdvertisedDials(t, c)
 	})
 }
 

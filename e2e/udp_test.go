@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"crypto/rand"
 	"fmt"
 	"math"
 	"net"
@@ -21,8 +20,7 @@ func expectDatagramsBack(t *testing.T, conn *net.UDPConn, sizes ...int) {
 	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
 	sent := make([][]byte, len(sizes))
 	for i, size := range sizes {
-		sent[i] = make([]byte, size)
-		_, _ = rand.Read(sent[i])
+		sent[i] = randomBytes(size)
 		_, err := conn.Write(sent[i])
 		check(t, err)
 	}

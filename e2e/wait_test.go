@@ -64,9 +64,7 @@ func TestWaitNamesADeletedIdentity(t *testing.T) {
 func TestWaitOutlastsTheStartAndBecomesItsCommand(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		pod := c.NewPod(t, harness.PodOptions{})
-		bare := harness.Pod{Pod: new(*pod.Pod)}
-		bare.Container.Capabilities = nil
-		wait := bare.Sidecar(t, "wait", "gateway.ziti", "--", "/bin/sh", "-c", "echo started; exit 42")
+		wait := applicationIn(pod).Sidecar(t, "wait", "gateway.ziti", "--", "/bin/sh", "-c", "echo started; exit 42")
 		pod.Up(t)
 		if !wait.Running() {
 			t.Fatal("wait ended before there was a service")

@@ -3,17 +3,23 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
@@ -122,4 +128,89 @@ func hostAndDial(t *testing.T, c *harness.Cluster, host *harness.Pod, services .
 	pod.Up(t, pollOften)
 	c.AwaitHosted(t, services...)
 	return pod
+}
+
+func expectNoAdvertisedDials(t *testing.T, c *harness.Cluster) {
+	t.Helper()
+	if count := c.RefusedAdvertisedDials(t); count != 0 {
+		t.Errorf("%d dials to the advertised port", count)
+	}
+}
+
+func readIdentity(t *testing.T, pod *harness.Pod) []byte {
+	t.Helper()
+	content, err := os.ReadFile(pod.IdentityFile())
+	check(t, err)
+	return content
+}
+
+// expectStillEchoing sends a word on a connection to harness.Echo, and expects it back.
+func expectStillEchoing(t *testing.T, conn net.Conn) {
+	t.Helper()
+	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+	check(t, streamWord("still there", conn, conn))
+}
+
+// openTerminal returns the two sides of a new pseudo-terminal.
+func openTerminal(t *testing.T) (outer, terminal *os.File) {
+	t.Helper()
+	outer, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		harness.CannotRun(t, "no pseudo-terminal: "+err.Error())
+	}
+	t.Cleanup(func() { _ = outer.Close() })
+	check(t, unix.IoctlSetPointerInt(int(outer.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(int(outer.Fd()), unix.TIOCGPTN)
+	check(t, err)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	check(t, err)
+	t.Cleanup(func() { _ = terminal.Close() })
+	return outer, terminal
+}
+
+// awaitLookup waits until a name has an address.
+func awaitLookup(t *testing.T, pod *harness.Pod, name string) {
+	t.Helper()
+	harness.Eventually(t, "an address for "+name, func() error {
+		_, err := pod.Lookup(t.Context(), name)
+		return err
+	})
+}
+
+// tellPeer is a backend that replies with the address that its client appears from.
+func tellPeer(conn *net.TCPConn) { _, _ = io.WriteString(conn, conn.RemoteAddr().String()) }
+
+// applicationIn is another container of pod, with no variable and no capability.
+func applicationIn(pod *harness.Pod) *harness.Pod {
+	application := &harness.Pod{Pod: new(*pod.Pod)}
+	application.Container.Capabilities = nil
+	return application
+}
+
+// buildGo builds a package or a file without cgo, and returns the program's path.
+func buildGo(t *testing.T, source string) string {
+	t.Helper()
+	built := filepath.Join(t.TempDir(), "program")
+	cmd := exec.Command(realClient(t, "go"), "build", "-o", built, source)
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, output)
+	}
+	return built
+}
+
+func randomBytes(size int) []byte {
+	content := make([]byte, size)
+	_, _ = rand.Read(content)
+	return content
+}
+
+// realClient returns the path of a program that the test needs.
+func realClient(t *testing.T, program string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil {
+		harness.CannotRun(t, err.Error())
+	}
+	return path
 }
