@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/e2e/harness"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet"
@@ -129,5 +130,20 @@ func TestHTTPCheckMovesTheCostAndSendsEvents(t *testing.T) {
 		if terminator := c.Terminators(t, "checked")[0]; !harness.Real() && (terminator.ChecksFailed != 2 || terminator.ChecksPassed < 2) {
 			t.Errorf("the events of two outages: %+v", terminator)
 		}
+	})
+}
+
+func TestCostAndPrecedenceFollowTheIdentityAndSurviveAControllerRestart(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		r := upStreamRig(t, c)
+		c.UpdateIdentity(t, r.host.Identity.ID, testnet.Identity{HostingCost: 77, HostingPrecedence: testnet.PrecedenceRequired})
+		awaitCostPrecedence(t, c, streamBySidecar, " 77 required")
+		c.Stop(cluster.Controller(0))
+		c.Start(t, cluster.Controller(0))
+		r.awaitRepair(t, "a controller restart")
+		if harness.Real() {
+			time.Sleep(15 * time.Second) // a router registers its terminators again ten seconds after it has reconnected
+		}
+		awaitCostPrecedence(t, c, streamBySidecar, " 77 required")
 	})
 }

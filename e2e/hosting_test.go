@@ -206,3 +206,17 @@ func TestBadAppDataRejectsOnlyThatDial(t *testing.T) {
 		expectStillEchoing(t, pod.Dial(t, "echo.ziti:80"))
 	})
 }
+
+func TestATerminatorThatTheControllerLosesComesBack(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		r := upStreamRig(t, c)
+		open := r.openEach(t)
+		c.DeleteTerminators(t, streamBySidecar)
+		r.hosting.AwaitOutput(t, "the controller has lost our terminator")
+		r.await(t)
+		expectStreamsIntact(t, open...)
+		if harness.ZitiMajor() != 1 {
+			r.host.Sidecar(t, "status", "--connections", "--json").ExpectExit(t, 0, `"dialer": "pod-`)
+		}
+	})
+}

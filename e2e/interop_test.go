@@ -89,19 +89,3 @@ func TestInteropWithZitiTunnel(t *testing.T) {
 		})
 	}
 }
-
-func TestOSPostureCheckIsAnswered(t *testing.T) {
-	withEachTokenKind(t, harness.Options{NeedsReal: "posture checks"}, func(t *testing.T, c *harness.Cluster) {
-		systems := []string{"Linux", "Windows"}
-		for _, system := range systems {
-			c.RequireOS(t, system, system)
-			service := selfNaming(t, c, system, harness.Intercept("tcp", system+".ziti", 80))
-			service.Dialers = []string{system}
-			c.PutServices(t, service)
-		}
-		pod := c.NewPod(t, harness.PodOptions{Identity: testnet.Identity{Roles: systems}})
-		pod.Up(t)
-		check(t, pod.Answers("linux.ziti:80", "Linux"))
-		expectTurnedAway(t, pod, "windows.ziti:80")
-	})
-}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -189,5 +190,46 @@ func TestHeldConnectionIsResetWhenTheHoldEnds(t *testing.T) {
 			t.Errorf("it was held for only %s", held)
 		}
 		pod.AwaitMetric(t, `ziti_sidecar_dials_total{result="router_unreachable",service="gateway"}`, 1)
+	})
+}
+
+func TestConnectionsAreHeldThroughAControllerRestart(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		c.AddGateway(t)
+		pod := c.NewPod(t, harness.PodOptions{})
+		pod.Up(t, "--hold=44s")
+		pod.ExpectAnswer(t, "gateway.ziti:80")
+		c.Stop(cluster.Controller(0))
+		const requests = 8
+		results := make(chan error, requests)
+		for i := range requests {
+			if i == requests/2 {
+				c.Start(t, cluster.Controller(0))
+			}
+			go func() { results <- pod.Answers("gateway.ziti:80", harness.Answer) }()
+			time.Sleep(500 * time.Millisecond)
+		}
+		for range requests {
+			check(t, harness.Receive(t, "a held request", results))
+		}
+	})
+}
+
+func TestAWokenSidecarResetsTheStreamsThatDiedMeanwhile(t *testing.T) {
+	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
+		r := upStreamRig(t, c)
+		ends := r.open(t, streamByRouter)
+		r.dialing.Send(t, syscall.SIGSTOP)
+		r.dialing.Send(t, syscall.SIGCONT)
+		r.dialing.AwaitOutput(t, "woke from a pause")
+		expectStreamsIntact(t, r.open(t, streamByRouter), ends)
+
+		r.dialing.Send(t, syscall.SIGSTOP)
+		c.Break(t, cluster.Router(0), cluster.Dropped)
+		r.dialing.Send(t, syscall.SIGCONT)
+		expectStreamReset(t, "the application", ends.app)
+		r.dialing.AwaitOutput(t, "no answer after a pause")
+		c.Heal(t, cluster.Router(0))
+		r.awaitRepair(t, "a pause")
 	})
 }
