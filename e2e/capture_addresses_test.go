@@ -51,7 +51,7 @@ func TestASourceIPHidesNeitherAnInterceptNorAHop(t *testing.T) {
 		}
 		expectReplies(t, host, map[string]string{intercepted + ":80": "back"})
 		host.Resolve(t, cluster.PublicHost)
-		doctorExpect(t, host, 0, nil) // which makes new connections to every hop
+		expectDoctor(t, host, 0, nil) // which makes new connections to every hop
 	})
 }
 

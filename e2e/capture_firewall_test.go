@@ -112,7 +112,7 @@ func TestAFirewallThatLetsOnlyLoopbackAndTheHopsThrough(t *testing.T) {
 		pod.Sidecar(t, "wait", "gateway.ziti:80", "udp.ziti").ExpectExit(t, 0)
 
 		sidecar.AwaitOutput(t, "literal addresses", markRule)
-		pod.Sidecar(t, "wait", briefly, "10.9.0.1:80").ExpectFailure(t, exitPod, "capture_blocked", markRule)
+		pod.Sidecar(t, "wait", shortTimeout, "10.9.0.1:80").ExpectFailure(t, exitPod, "capture_blocked", markRule)
 		mark := binary.NativeEndian.AppendUint32(nil, 0x1040)
 		setOutputFirewall(t, pod, nftables.ChainPolicyDrop, append(allowed, []expr.Any{
 			&expr.Meta{Key: expr.MetaKeyMARK, Register: 1},
@@ -138,10 +138,10 @@ func TestAFirewallThatBlocksThePoolIsNamed(t *testing.T) {
 		for _, pod := range []*harness.Pod{running, idle} {
 			setOutputFirewall(t, pod, nftables.ChainPolicyAccept, packetsTo("100.64.0.0/10"))
 		}
-		doctorExpect(t, idle, exitPod, nil, doctorFails("capture", "capture_blocked", markRule))
+		expectDoctor(t, idle, exitPod, nil, doctorFails("capture", "capture_blocked", markRule))
 		idle.Sidecar(t, "run").ExpectFailure(t, exitPod, "capture_blocked", markRule)
 		running.AwaitProbe(t, "/readyz", http.StatusServiceUnavailable, "capture_blocked")
-		doctorExpect(t, running, exitPod, nil, doctorFails("capture", "capture_blocked", markRule))
+		expectDoctor(t, running, exitPod, nil, doctorFails("capture", "capture_blocked", markRule))
 
 		setOutputFirewall(t, running, nftables.ChainPolicyAccept)
 		running.Sidecar(t, "wait", "gateway.ziti").ExpectExit(t, 0)
@@ -158,8 +158,8 @@ func TestWaitAndDoctorTakeTheApplicationsPath(t *testing.T) {
 		}
 		broken := func(reason, text string) {
 			t.Helper()
-			wait := pod.Sidecar(t, "wait", briefly, "gateway.ziti:443")
-			doctorExpect(t, pod, exitPod, []string{"gateway.ziti:443"}, doctorFails("target", reason, text))
+			wait := pod.Sidecar(t, "wait", shortTimeout, "gateway.ziti:443")
+			expectDoctor(t, pod, exitPod, []string{"gateway.ziti:443"}, doctorFails("target", reason, text))
 			wait.ExpectFailure(t, exitPod, reason, text)
 		}
 		gateway := pod.Resolve(t, "gateway.ziti").String()
@@ -183,7 +183,7 @@ func TestAPortThatListenCannotTakeIsNamed(t *testing.T) {
 		pod.Sidecar(t, "run")
 		pod.AwaitProbe(t, "/readyz", http.StatusServiceUnavailable, "port_in_use")
 		pod.Sidecar(t, "doctor").ExpectExit(t, exitPod, "[port_in_use]", ":443")
-		pod.Sidecar(t, "wait", briefly, "gateway.ziti:443").ExpectFailure(t, exitPod, "port_in_use", ":443")
+		pod.Sidecar(t, "wait", shortTimeout, "gateway.ziti:443").ExpectFailure(t, exitPod, "port_in_use", ":443")
 		pod.ExpectAnswer(t, "gateway.ziti:80")
 
 		check(t, application.Close())

@@ -151,7 +151,7 @@ func TestTheOldProxyTakesInterceptedNamesAndAddresses(t *testing.T) {
 		expectReplies(t, pod, map[string]string{own + ":8001": "high", "127.0.0.1:8002": "low", own + ":8003": "high"})
 		expectTurnedAway(t, pod, own+":8002", "127.0.0.1:8003")
 		pod.Sidecar(t, "wait", "a.vendor.test", "b.vendor.test:80", "high").ExpectExit(t, 0)
-		pod.Sidecar(t, "wait", briefly, "c.vendor.test").ExpectFailure(t, exitOverlay, "no_intercept")
+		pod.Sidecar(t, "wait", shortTimeout, "c.vendor.test").ExpectFailure(t, exitOverlay, "no_intercept")
 	})
 }
 
@@ -163,7 +163,7 @@ func TestWaitDoesNotSpeakForASecondProxyUnasked(t *testing.T) {
 		second := pod.Sidecar(t, "proxy", "late:8002", pollOften)
 		second.AwaitOutput(t, `"level":"ERROR"`, "port_in_use")
 
-		pod.Sidecar(t, "wait", briefly).ExpectFailure(t, exitOverlay, "no_service", "late is required")
+		pod.Sidecar(t, "wait", shortTimeout).ExpectFailure(t, exitOverlay, "no_service", "late is required")
 		pod.Sidecar(t, "wait", "--health-addr=:12496").ExpectExit(t, 0)
 		c.AddService(t, "late", harness.Reply("late"))
 		pod.Sidecar(t, "wait").ExpectExit(t, 0, "warning: several sidecars")

@@ -31,10 +31,10 @@ func doctorNamesHopFaults(t *testing.T, enrolled bool, rows ...doctorHopFault) {
 			t.Run(string(row.hop.Kind)+" "+string(row.fault), func(t *testing.T) {
 				c.Break(t, row.hop, row.fault)
 				defer c.Heal(t, row.hop)
-				doctorExpect(t, pod, exitUnderlay, []string{"gateway.ziti:443"}, row.want...)
+				expectDoctor(t, pod, exitUnderlay, []string{"gateway.ziti:443"}, row.want...)
 			})
 		}
-		doctorExpect(t, pod, 0, []string{"gateway.ziti:443"})
+		expectDoctor(t, pod, 0, []string{"gateway.ziti:443"})
 	})
 }
 
@@ -111,7 +111,7 @@ func TestDoctorNamesWhatTheOverlayLacks(t *testing.T) {
 		pod.Enroll(t)
 
 		// One run shows them all, and does not blame the target that works.
-		doctorExpect(t, pod, exitOverlay,
+		expectDoctor(t, pod, exitOverlay,
 			[]string{"forbidden.ziti:80", "bare.ziti:80", "gateway.ziti:8080", "gateway.ziti:443", "unrouted.ziti:80", "orphan.ziti:80", "dead.ziti:80"},
 			doctorFails("target", "no_service", "forbidden.ziti:80", "Dial policy"),
 			doctorFails("target", "no_intercept", "bare.ziti:80", "intercept.v1"),
@@ -137,42 +137,42 @@ func TestDoctorNamesWhatThePodLacks(t *testing.T) {
 		}
 		t.Run("no NET_ADMIN", func(t *testing.T) {
 			pod := enrolled(t, harness.PodOptions{PodSpec: cluster.PodSpec{Unprivileged: true}})
-			doctorExpect(t, pod, exitPod, targets, doctorFails("privileges", "no_net_admin", "NET_ADMIN", "--capture=listen"))
+			expectDoctor(t, pod, exitPod, targets, doctorFails("privileges", "no_net_admin", "NET_ADMIN", "--capture=listen"))
 		})
 		t.Run("port in use", func(t *testing.T) {
 			for _, address := range []string{"127.0.0.1:53", "0.0.0.0:12496"} {
 				pod := enrolled(t, harness.PodOptions{})
 				pod.Serve(t, address, harness.Reply("another program"))
-				doctorExpect(t, pod, exitPod, targets, doctorFails("capture", "port_in_use", address[len(address)-3:]))
+				expectDoctor(t, pod, exitPod, targets, doctorFails("capture", "port_in_use", address[len(address)-3:]))
 			}
 		})
 		t.Run("pool overlap", func(t *testing.T) {
 			pod := enrolled(t, harness.PodOptions{})
 			pod.Env["ZITI_SIDECAR_POOL"] = "203.0.113.0/24"
-			doctorExpect(t, pod, exitPod, targets, doctorFails("pool", "pool_overlap", pod.IPv4.String(), "ZITI_SIDECAR_POOL"))
+			expectDoctor(t, pod, exitPod, targets, doctorFails("pool", "pool_overlap", pod.IPv4.String(), "ZITI_SIDECAR_POOL"))
 		})
 		t.Run("resolv.conf bypassed", func(t *testing.T) {
 			pod := enrolled(t, harness.PodOptions{PodSpec: cluster.PodSpec{ResolvConf: "nameserver 198.51.100.53\nnameserver 127.0.0.1\n"}})
-			doctorExpect(t, pod, exitPod, targets, doctorFails("resolv.conf", "resolver_bypassed", "198.51.100.53", "dnsPolicy"))
+			expectDoctor(t, pod, exitPod, targets, doctorFails("resolv.conf", "resolver_bypassed", "198.51.100.53", "dnsPolicy"))
 		})
 		t.Run("a second nameserver is only a warning", func(t *testing.T) {
 			pod := enrolled(t, harness.PodOptions{PodSpec: cluster.PodSpec{ResolvConf: "nameserver 127.0.0.1\nnameserver 198.51.100.53\n"}})
-			doctorExpect(t, pod, 0, targets, doctorFinding{"warn", "resolv.conf", "", []string{"musl"}})
+			expectDoctor(t, pod, 0, targets, doctorFinding{"warn", "resolv.conf", "", []string{"musl"}})
 		})
 		t.Run("deleted identity", func(t *testing.T) {
 			pod := enrolled(t, harness.PodOptions{})
 			c.DeleteIdentity(t, pod.Identity.ID)
-			doctorExpect(t, pod, exitIdentity, targets, doctorFails("login", "identity_rejected"))
+			expectDoctor(t, pod, exitIdentity, targets, doctorFails("login", "identity_rejected"))
 		})
 		t.Run("expired token", func(t *testing.T) {
 			<-expired
-			doctorExpect(t, late, exitIdentity, targets, doctorFails("identity", "token_expired", "ZITI_ENROLL_TOKEN"))
+			expectDoctor(t, late, exitIdentity, targets, doctorFails("identity", "token_expired", "ZITI_ENROLL_TOKEN"))
 		})
 		t.Run("the first of several sets the exit code", func(t *testing.T) {
 			pod := enrolled(t, harness.PodOptions{PodSpec: cluster.PodSpec{Unprivileged: true}})
 			c.Break(t, cluster.Router(0), cluster.Refused)
 			defer c.Heal(t, cluster.Router(0))
-			doctorExpect(t, pod, exitPod, targets, doctorFails("privileges", "no_net_admin"), doctorFails("router", "router_unreachable"))
+			expectDoctor(t, pod, exitPod, targets, doctorFails("privileges", "no_net_admin"), doctorFails("router", "router_unreachable"))
 		})
 	})
 }

@@ -41,9 +41,9 @@ func (f doctorFinding) matches(c doctorCheck) bool {
 		!slices.ContainsFunc(f.texts, func(text string) bool { return !strings.Contains(said, text) })
 }
 
-// doctorExpect runs `doctor --json`, which must find all that is wanted, in that order, and nothing else.
+// expectDoctor runs `doctor --json`, which must find all that is wanted, in that order, and nothing else.
 // It returns the names of the checks that passed.
-func doctorExpect(t *testing.T, pod *harness.Pod, code int, targets []string, want ...doctorFinding) (passed []string) {
+func expectDoctor(t *testing.T, pod *harness.Pod, code int, targets []string, want ...doctorFinding) (passed []string) {
 	t.Helper()
 	doctor := pod.Sidecar(t, append([]string{"doctor", "--json"}, targets...)...).ExpectExit(t, code)
 	var report struct {
@@ -75,11 +75,11 @@ func TestDoctorPassesAHealthyPodAndChangesNothing(t *testing.T) {
 		c.AddGateway(t)
 		passes := func(want string) {
 			t.Helper()
-			before := doctorVolume(t, pod)
-			if got := strings.Join(doctorExpect(t, pod, 0, []string{"gateway.ziti:443"}), " "); got != want {
+			before := volumeListing(t, pod)
+			if got := strings.Join(expectDoctor(t, pod, 0, []string{"gateway.ziti:443"}), " "); got != want {
 				t.Errorf("the checks that passed are %q, want %q", got, want)
 			}
-			if after := doctorVolume(t, pod); !slices.Equal(before, after) {
+			if after := volumeListing(t, pod); !slices.Equal(before, after) {
 				t.Errorf("the volume held %q, and now holds %q", before, after)
 			}
 		}
@@ -96,7 +96,7 @@ func TestDoctorPassesAHealthyPodAndChangesNothing(t *testing.T) {
 	})
 }
 
-func doctorVolume(t *testing.T, pod *harness.Pod) (files []string) {
+func volumeListing(t *testing.T, pod *harness.Pod) (files []string) {
 	t.Helper()
 	entries, err := os.ReadDir(pod.Volume)
 	check(t, err)

@@ -191,7 +191,7 @@ func applicationIn(pod *harness.Pod) *harness.Pod {
 func buildGo(t *testing.T, source string) string {
 	t.Helper()
 	built := filepath.Join(t.TempDir(), "program")
-	cmd := exec.Command(realClient(t, "go"), "build", "-o", built, source)
+	cmd := exec.Command(needProgram(t, "go"), "build", "-o", built, source)
 	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", cmd, err, output)
@@ -205,8 +205,8 @@ func randomBytes(size int) []byte {
 	return content
 }
 
-// realClient returns the path of a program that the test needs.
-func realClient(t *testing.T, program string) string {
+// needProgram returns the path of a program that the test needs.
+func needProgram(t *testing.T, program string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
 	if err != nil {

@@ -26,8 +26,8 @@ func inputHabits() map[string]func(string) string {
 	}
 }
 
-// inputAsUTF16 saves text as Windows PowerShell's > does.
-func inputAsUTF16(text string) string {
+// asUTF16 saves text as Windows PowerShell's > does.
+func asUTF16(text string) string {
 	var out []byte
 	for _, unit := range utf16.Encode([]rune("\uFEFF" + text + "\r\n")) {
 		out = binary.LittleEndian.AppendUint16(out, unit)
@@ -59,7 +59,7 @@ func TestVariablesAsPeopleSaveThem(t *testing.T) {
 					}
 				}
 				pod.Enroll(t)
-				renewalLeaf(t, pod) // the file has its clean name
+				storedCertificate(t, pod) // the file has its clean name
 				expectInputWorks(t, pod)
 			})
 		}
@@ -70,7 +70,7 @@ func TestTokenAndIdentityFilesAsPeopleSaveThem(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		c.AddGateway(t)
 		habits := inputHabits()
-		habits["UTF-16"] = inputAsUTF16
+		habits["UTF-16"] = asUTF16
 		for name, habit := range habits {
 			t.Run(name, func(t *testing.T) {
 				pod := c.NewPod(t, harness.PodOptions{})
@@ -97,7 +97,7 @@ func TestResolvConfAsPeopleSaveIt(t *testing.T) {
 			"BOM and CRLF":        "\uFEFFnameserver 127.0.0.1\r\nnameserver 198.51.100.53\r\noptions ndots:5\r\n",
 			"spaces and comments": "# ours\n  nameserver\t127.0.0.1  \n\n; theirs\nnameserver   198.51.100.53 # workload",
 			"quotes":              "nameserver \"127.0.0.1\"\nnameserver '198.51.100.53'\n",
-			"UTF-16":              inputAsUTF16("nameserver 127.0.0.1\r\nnameserver 198.51.100.53"),
+			"UTF-16":              asUTF16("nameserver 127.0.0.1\r\nnameserver 198.51.100.53"),
 		} {
 			t.Run(name, func(t *testing.T) {
 				pod := c.NewPod(t, harness.PodOptions{PodSpec: cluster.PodSpec{ResolvConf: content}})

@@ -138,8 +138,8 @@ func TestInGitHubActionsTheTokenIsFetched(t *testing.T) {
 		}})
 		pod.Unset("ZITI_SIDECAR_LOGIN_TOKEN_FILE")
 		pod.Sidecar(t, "services").ExpectExit(t, 0, "gateway.ziti")
-		pod.Sidecar(t, "services", "--login-audience=elsewhere", briefly).ExpectFailure(t, exitIdentity, "token_rejected", "GitHub Actions", `audience "elsewhere"`)
+		pod.Sidecar(t, "services", "--login-audience=elsewhere", shortTimeout).ExpectFailure(t, exitIdentity, "token_rejected", "GitHub Actions", `audience "elsewhere"`)
 		pod.Env["ACTIONS_ID_TOKEN_REQUEST_TOKEN"] = "stale"
-		pod.Sidecar(t, "services", briefly).ExpectFailure(t, exitIdentity, "token_rejected", "403", "id-token: write")
+		pod.Sidecar(t, "services", shortTimeout).ExpectFailure(t, exitIdentity, "token_rejected", "403", "id-token: write")
 	})
 }

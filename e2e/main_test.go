@@ -18,8 +18,8 @@ const (
 	exitOverlay  = 6
 )
 
-// briefly is the --timeout of a command that is meant to fail. It leaves time to find the cause on a busy machine.
-const briefly = "--timeout=6s"
+// shortTimeout is the --timeout of a command that is meant to fail. It leaves time to find the cause on a busy machine.
+const shortTimeout = "--timeout=6s"
 
 func TestMain(m *testing.M) { harness.Main(m) }
 

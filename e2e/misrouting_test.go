@@ -14,7 +14,7 @@ func TestEnrollmentPortRefused(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		pod := c.NewPod(t, harness.PodOptions{})
 		check(t, pod.SetEnrolling(false))
-		pod.Sidecar(t, "enroll", briefly).ExpectFailure(t, exitUnderlay, "controller_unreachable",
+		pod.Sidecar(t, "enroll", shortTimeout).ExpectFailure(t, exitUnderlay, "controller_unreachable",
 			"198.51.100.20:2496", "refused", "ZITI_ENROLLMENT_CONTROLLER_RESOLVE_HOST", "check:")
 		check(t, pod.SetEnrolling(true))
 		pod.Enroll(t)
@@ -32,7 +32,7 @@ func TestRuntimeSentToTheClusterIP(t *testing.T) {
 				}})
 				pod.Enroll(t)
 				sidecar := pod.Sidecar(t, "run")
-				pod.Sidecar(t, "wait", briefly, "gateway.ziti:443").ExpectFailure(t, exitUnderlay, "controller_unreachable",
+				pod.Sidecar(t, "wait", shortTimeout, "gateway.ziti:443").ExpectFailure(t, exitUnderlay, "controller_unreachable",
 					"gateway.ziti:443", "198.51.100.20:"+port, "refused", "ZITI_RUNTIME_CONTROLLER_RESOLVE_HOST", "check:")
 				if !sidecar.Running() {
 					t.Error("run gave up on a fault that can heal")

@@ -81,7 +81,7 @@ func TestServicesListsWhatTheIdentityMayDo(t *testing.T) {
 		}
 
 		c.Break(t, cluster.Ingress(), cluster.Refused)
-		pod.Sidecar(t, "services", briefly).ExpectFailure(t, exitUnderlay, "controller_unreachable")
+		pod.Sidecar(t, "services", shortTimeout).ExpectFailure(t, exitUnderlay, "controller_unreachable")
 		c.Heal(t, cluster.Ingress())
 		c.DeleteIdentity(t, pod.Identity.ID)
 		pod.Sidecar(t, "services", "--timeout=10m").ExpectFailure(t, exitIdentity, "identity_rejected")
@@ -153,7 +153,7 @@ func TestExecGivesAccessAndLeavesNothingBehind(t *testing.T) {
 		orphaned.Kill()
 		harness.Eventually(t, "the command's end", func() error { return unix.Access(ended, unix.F_OK) })
 
-		pod.Sidecar(t, "exec", briefly, "--forward=8002=absent.ziti:80", "--", "true").ExpectFailure(t, exitOverlay, "no_service", "absent.ziti")
+		pod.Sidecar(t, "exec", shortTimeout, "--forward=8002=absent.ziti:80", "--", "true").ExpectFailure(t, exitOverlay, "no_service", "absent.ziti")
 		pod.Sidecar(t, "exec", "--", "no-such-program").ExpectFailure(t, exitConfig, "bad_config", "no-such-program")
 		files, err := filepath.Glob(filepath.Join(pod.Volume, "*.addresses"))
 		if len(files) > 0 || err != nil {
@@ -174,7 +174,7 @@ print("terminal", sys.stdin.isatty(), flush=True)
 while not seen: pass
 time.sleep(0.5)
 print(input(), len(seen))`
-		cmd := exec.Command(harness.SidecarBinary(), "exec", "--", realClient(t, "python3"), "-c", countInterrupts)
+		cmd := exec.Command(harness.SidecarBinary(), "exec", "--", needProgram(t, "python3"), "-c", countInterrupts)
 		cmd.Stdin, cmd.SysProcAttr = terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 		process := startCommand(t, pod, cmd)
 		awaitStdout(t, process, "terminal")

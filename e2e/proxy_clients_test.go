@@ -54,9 +54,9 @@ func TestRealHTTPClientsFindTheProxyOfExec(t *testing.T) {
 		pod.Env["NO_PROXY"] = ".ziti" // inherited, it would lead around the overlay
 
 		for name, command := range map[string]func(*testing.T) []string{
-			"curl":   func(t *testing.T) []string { return []string{realClient(t, "curl"), "-sS"} },
-			"Python": func(t *testing.T) []string { return []string{realClient(t, "python3"), "testdata/clients/get.py"} },
-			"Node":   func(t *testing.T) []string { return []string{realClient(t, "node"), "testdata/clients/get.mjs"} },
+			"curl":   func(t *testing.T) []string { return []string{needProgram(t, "curl"), "-sS"} },
+			"Python": func(t *testing.T) []string { return []string{needProgram(t, "python3"), "testdata/clients/get.py"} },
+			"Node":   func(t *testing.T) []string { return []string{needProgram(t, "node"), "testdata/clients/get.mjs"} },
 			"Go":     func(t *testing.T) []string { return []string{buildGo(t, "testdata/clients/get.go")} },
 		} {
 			t.Run(name, func(t *testing.T) {
@@ -69,7 +69,7 @@ func TestRealHTTPClientsFindTheProxyOfExec(t *testing.T) {
 
 func TestGitClonesAndPushesOverHTTPS(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
-		pod, git, root := newProxyPod(t, c), realClient(t, "git"), t.TempDir()
+		pod, git, root := newProxyPod(t, c), needProgram(t, "git"), t.TempDir()
 		pod.Exec(t, git, "init", "--bare", "--initial-branch=main", filepath.Join(root, "repo.git")).ExpectExit(t, 0)
 		backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=test"}}
 		addWebsite(t, c, pod, "git", backend)
@@ -124,7 +124,7 @@ func TestSSHUsesDialAsItsProxyCommand(t *testing.T) {
 		pod := newProxyPod(t, c)
 		c.PutServices(t, harness.HostedByRouter("ssh", harness.Intercept("tcp", "*.build.ziti", 22), harness.Host("tcp", c.Serve(t, harness.AnyPort, digestOverSSH(t)))))
 		input := strings.Repeat("0123456789", 300_000)
-		session := startWithInput(t, pod, strings.NewReader(input), realClient(t, "ssh"), "-F", os.DevNull, "-o", "StrictHostKeyChecking=no",
+		session := startWithInput(t, pod, strings.NewReader(input), needProgram(t, "ssh"), "-F", os.DevNull, "-o", "StrictHostKeyChecking=no",
 			"-o", "UserKnownHostsFile="+os.DevNull, "-o", "LogLevel=ERROR", "-o", "ProxyCommand="+harness.SidecarBinary()+" dial %h:%p", "one.build.ziti", "digest")
 		expectEnd(t, session, 7, fmt.Sprintf("%x", sha256.Sum256([]byte(input))))
 	})

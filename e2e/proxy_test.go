@@ -53,14 +53,14 @@ func expectThroughProxy(t *testing.T, pod *harness.Pod, replies map[string]strin
 	t.Helper()
 	for host, want := range replies {
 		for _, way := range [][]string{{"-x", proxyAddress}, {"-px", proxyAddress}, {"--socks5-hostname", proxyAddress}} {
-			expectStdout(t, pod.Exec(t, realClient(t, "curl"), "-sS", way[0], way[1], "http://"+host+"/"), want)
+			expectStdout(t, pod.Exec(t, needProgram(t, "curl"), "-sS", way[0], way[1], "http://"+host+"/"), want)
 		}
 	}
 }
 
 func expectProxyRefusal(t *testing.T, pod *harness.Pod, proxy, host, status, reason string) {
 	t.Helper()
-	pod.Exec(t, realClient(t, "curl"), "-sSi", "-x", proxy, "http://"+host+"/").ExpectExit(t, 0, "HTTP/1.1 "+status, "["+reason+"]")
+	pod.Exec(t, needProgram(t, "curl"), "-sSi", "-x", proxy, "http://"+host+"/").ExpectExit(t, 0, "HTTP/1.1 "+status, "["+reason+"]")
 }
 
 func connectThroughProxy(t *testing.T, pod *harness.Pod, address string) *net.TCPConn {
@@ -89,7 +89,7 @@ func TestTheProxyMatchesWithTheWholeTable(t *testing.T) {
 				if c.WorkloadZone().Asked("unknown.ziti") || c.WorkloadZone().Asked("a.vendor.test") {
 					t.Error("a name of the overlay was sent to the upstream")
 				}
-				metricsAwait(t, pod, harness.Scraped{`dials_total{result="ok",service="wild"}`: 6})
+				awaitMetrics(t, pod, harness.Scraped{`dials_total{result="ok",service="wild"}`: 6})
 				pod.Sidecar(t, "wait", "a.vendor.test:80", "198.18.0.7:80").ExpectExit(t, 0)
 
 				c.PutServices(t, selfNaming(t, c, "new", harness.Intercept("tcp", "new.example.test", 80)))
@@ -112,7 +112,7 @@ func TestAProxyThatOthersCanReachGivesThemOnlyTheOverlay(t *testing.T) {
 
 		startReady(t, pod, "run", "--capture=none", "--proxy-addr=0.0.0.0:18080", "--proxy-unmatched=direct")
 		expectThroughProxy(t, pod, map[string]string{outside: "direct", local: "local"})
-		expectStdout(t, pod.Exec(t, realClient(t, "curl"), "-sS", "-x", own, "http://"+outside+"/"), "direct")
+		expectStdout(t, pod.Exec(t, needProgram(t, "curl"), "-sS", "-x", own, "http://"+outside+"/"), "direct")
 		expectProxyRefusal(t, pod, own, local, "403", "no_intercept")
 	})
 }
@@ -188,7 +188,7 @@ func TestForwardsLeadToNamesAndServices(t *testing.T) {
 		expectDatagramsBack(t, pod.DialUDP(t, "127.0.0.1:8003"), 1, 2000)
 		expectTurnedAway(t, pod, own+":8001", "127.0.0.1:8002")
 		pod.Sidecar(t, "wait", "a.vendor.test:80", "bare", "echo.ziti:7").ExpectExit(t, 0)
-		pod.Sidecar(t, "wait", briefly, "b.vendor.test:80").ExpectFailure(t, exitOverlay, "no_intercept", "--forward")
+		pod.Sidecar(t, "wait", shortTimeout, "b.vendor.test:80").ExpectFailure(t, exitOverlay, "no_intercept", "--forward")
 		pod.Sidecar(t, "run", "--capture=none", "--health-addr=off", "--forward=8001=bare:80").ExpectFailure(t, exitPod, "port_in_use", "--forward")
 
 		c.DeleteService(t, "bare")
@@ -212,7 +212,7 @@ func TestWaitAndDoctorProveTheProxysPath(t *testing.T) {
 		pod.Sidecar(t, "doctor", "gateway.ziti:443").ExpectExit(t, 0, "reached its proxy")
 
 		blockLocalPort(t, pod, 18080)
-		pod.Sidecar(t, "wait", briefly, "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
+		pod.Sidecar(t, "wait", shortTimeout, "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
 		pod.Sidecar(t, "doctor", "gateway.ziti:443").ExpectExit(t, exitPod, proxyAddress)
 	})
 }

@@ -34,7 +34,7 @@ func TestBrokenHopIsNamedUntilItHeals(t *testing.T) {
 				pod.Sidecar(t, "run")
 				pod.AwaitProbe(t, "/livez", http.StatusOK)
 				pod.AwaitProbe(t, "/readyz", http.StatusServiceUnavailable, broken.reason, broken.where)
-				pod.Sidecar(t, "wait", briefly, "gateway.ziti").ExpectFailure(t, exitUnderlay, broken.reason, broken.where)
+				pod.Sidecar(t, "wait", shortTimeout, "gateway.ziti").ExpectFailure(t, exitUnderlay, broken.reason, broken.where)
 
 				c.Heal(t, broken.hop)
 				pod.AwaitProbe(t, "/readyz", http.StatusOK)

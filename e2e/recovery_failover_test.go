@@ -30,8 +30,8 @@ func awaitStoredControllers(t *testing.T, c *harness.Cluster, pod *harness.Pod) 
 	})
 }
 
-// setRecoveryAPIs makes the ztAPIs of a pod's identity the given controllers, behind the ingress.
-func setRecoveryAPIs(t *testing.T, pod *harness.Pod, controllers ...int) {
+// setZtAPIs makes the ztAPIs of a pod's identity the given controllers, behind the ingress.
+func setZtAPIs(t *testing.T, pod *harness.Pod, controllers ...int) {
 	t.Helper()
 	var file map[string]any
 	check(t, json.Unmarshal(readIdentity(t, pod), &file))
@@ -49,7 +49,7 @@ func TestFailoverToAControllerInZtAPIs(t *testing.T) {
 	harness.Run(t, harness.HA(), func(t *testing.T, c *harness.Cluster) {
 		r := newStreamRig(t, c)
 		for _, pod := range r.pods() {
-			setRecoveryAPIs(t, pod, 0, 1)
+			setZtAPIs(t, pod, 0, 1)
 		}
 		c.Stop(cluster.Controller(0))
 		r.run(t)
@@ -57,7 +57,7 @@ func TestFailoverToAControllerInZtAPIs(t *testing.T) {
 		open := r.openEach(t)
 		c.Start(t, cluster.Controller(0))
 		c.Stop(cluster.Controller(1))
-		expectRecoveredToFollowChanges(t, r)
+		expectNewServiceWorks(t, r)
 		expectStreamsIntact(t, open...)
 		expectNoAdvertisedDials(t, c)
 	})
@@ -78,7 +78,7 @@ func upWithDiscoveredControllers(t *testing.T, c *harness.Cluster) *streamRig {
 	t.Helper()
 	r := newStreamRig(t, c)
 	for _, pod := range r.pods() {
-		setRecoveryAPIs(t, pod)
+		setZtAPIs(t, pod)
 	}
 	r.run(t)
 	for _, pod := range r.pods() {
@@ -104,7 +104,7 @@ func TestFailoverToADiscoveredController(t *testing.T) {
 		r := upWithDiscoveredControllers(t, c)
 		open := r.openEach(t)
 		c.Stop(cluster.Controller(0))
-		expectRecoveredToFollowChanges(t, r)
+		expectNewServiceWorks(t, r)
 		expectStreamsIntact(t, open...)
 		if !harness.Real() { // a real controller cannot end an OIDC session
 			for _, pod := range r.pods() {
@@ -124,7 +124,7 @@ func TestFailoverBetweenRoutersFailsNoNewRequest(t *testing.T) {
 			r.dialer.AwaitMetric(t, "ziti_sidecar_routers_up", 2)
 			r.host.AwaitMetric(t, "ziti_sidecar_routers_up", 2)
 			r.host.AwaitMetric(t, `ziti_sidecar_terminators{service="by-sidecar"}`, 2)
-			f.last(t, c, func() {
+			f.inject(t, c, func() {
 				for _, service := range []string{streamByRouter, streamBySidecar} {
 					began := time.Now()
 					for range 3 {

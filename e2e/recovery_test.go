@@ -15,7 +15,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
-// recoveryOutage is long enough for every backoff to reach its cap.
+// recoveryOutage is long enough for the quick retries to reach their longest pause.
 const recoveryOutage = 2 * time.Second
 
 // recoveryFault is a hop that is broken, or with Healthy one whose process has ended.
@@ -31,8 +31,8 @@ func (f recoveryFault) String() string {
 	return fmt.Sprint(f.hop.Kind, " ", f.fault)
 }
 
-// last brings the fault about, calls during, and repairs the fault after the outage.
-func (f recoveryFault) last(t *testing.T, c *harness.Cluster, during func()) {
+// inject brings the fault about, calls during, and repairs the fault after the outage.
+func (f recoveryFault) inject(t *testing.T, c *harness.Cluster, during func()) {
 	t.Helper()
 	repair := func() { c.Heal(t, f.hop) }
 	c.Break(t, f.hop, f.fault)
@@ -58,7 +58,7 @@ func TestRecoveryFromAHopThatIsDownAtStart(t *testing.T) {
 		r := newStreamRig(t, c)
 		faults := recoveryFaults(cluster.Ingress(), cluster.Router(0), cluster.ClusterDNS(), cluster.WorkloadDNS())
 		for _, f := range append(faults, recoveryFault{hop: cluster.Router(0)}, recoveryFault{hop: cluster.Controller(0)}) {
-			f.last(t, c, func() {
+			f.inject(t, c, func() {
 				r.run(t)
 				for _, pod := range r.pods() {
 					pod.AwaitProbe(t, "/livez", http.StatusOK)
@@ -77,7 +77,7 @@ func TestControllerOutageLeavesPodsReadyAndStreamsIntact(t *testing.T) {
 		r := upStreamRig(t, c)
 		open := r.openEach(t)
 		for _, f := range append(recoveryFaults(cluster.Ingress()), recoveryFault{hop: cluster.Ingress()}, recoveryFault{hop: cluster.Controller(0)}) {
-			f.last(t, c, func() {
+			f.inject(t, c, func() {
 				for _, pod := range r.pods() {
 					pod.AwaitMetric(t, "ziti_sidecar_controller_up", 0)
 					if status, body, err := pod.Probe("/readyz"); status != http.StatusOK {
@@ -101,7 +101,7 @@ func TestRecoveryFromAChangedClusterIP(t *testing.T) {
 		open := r.openEach(t)
 		c.MoveIngress(t)
 		moved := time.Now()
-		expectRecoveredToFollowChanges(t, r)
+		expectNewServiceWorks(t, r)
 		t.Logf("after a changed ClusterIP: a new service worked in %s, polls included", time.Since(moved).Round(time.Millisecond))
 		for _, pod := range r.pods() {
 			pod.Sidecar(t, "status").ExpectExit(t, 0, "via "+c.Address(cluster.Ingress()))
@@ -110,8 +110,8 @@ func TestRecoveryFromAChangedClusterIP(t *testing.T) {
 	})
 }
 
-// expectRecoveredToFollowChanges adds a service, which both sidecars need the controller to learn of, dial and host.
-func expectRecoveredToFollowChanges(t *testing.T, r *streamRig) {
+// expectNewServiceWorks adds a service, which both sidecars need the controller to learn of, dial and host.
+func expectNewServiceWorks(t *testing.T, r *streamRig) {
 	t.Helper()
 	const name = "later"
 	r.PutServices(t, r.hostedIn(t, r.host, name))
@@ -123,7 +123,7 @@ func TestRecoveryFromALostRouter(t *testing.T) {
 		r := upStreamRig(t, c)
 		for _, f := range append(recoveryFaults(cluster.Router(0)), recoveryFault{hop: cluster.Router(0)}) {
 			ends := r.open(t, streamBySidecar)
-			f.last(t, c, func() {
+			f.inject(t, c, func() {
 				// Each sidecar learns of the fault when it next sends.
 				_, _ = ends.app.Write([]byte{0})
 				_, _ = ends.backend.Write([]byte{0})
@@ -140,7 +140,7 @@ func TestRecoveryFromALostDNSUpstream(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		r := upStreamRig(t, c)
 		for _, f := range recoveryFaults(cluster.WorkloadDNS()) {
-			f.last(t, c, func() {
+			f.inject(t, c, func() {
 				r.openEach(t)
 				if ip, err := r.dialer.Lookup(t.Context(), cluster.PublicHost); err == nil || !strings.Contains(err.Error(), "SERVFAIL") {
 					t.Errorf("%s: a public name gave %s and %v, want SERVFAIL", f, ip, err)
@@ -158,7 +158,7 @@ func TestRouterRestartFailsNoNewRequest(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		r := upStreamRig(t, c, "--hold=40s")
 		results, pending := make(chan error, 100), 0
-		recoveryFault{hop: cluster.Router(0)}.last(t, c, func() {
+		recoveryFault{hop: cluster.Router(0)}.inject(t, c, func() {
 			for range 5 {
 				for service := range r.services {
 					pending++

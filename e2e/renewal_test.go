@@ -25,8 +25,8 @@ const (
 	renewalDueSoon   = 38 * time.Second
 )
 
-// renewalLeaf returns the certificate in a pod's identity file, which must go with the key there.
-func renewalLeaf(t *testing.T, pod *harness.Pod) *x509.Certificate {
+// storedCertificate returns the certificate in a pod's identity file, which must go with the key there.
+func storedCertificate(t *testing.T, pod *harness.Pod) *x509.Certificate {
 	t.Helper()
 	var file struct{ ID struct{ Key, Cert string } }
 	check(t, json.Unmarshal(readIdentity(t, pod), &file))
@@ -39,7 +39,7 @@ func renewalLeaf(t *testing.T, pod *harness.Pod) *x509.Certificate {
 func awaitRenewal(t *testing.T, pod *harness.Pod, old *x509.Certificate) (renewed *x509.Certificate) {
 	t.Helper()
 	harness.Eventually(t, "a renewal", func() error {
-		renewed = renewalLeaf(t, pod)
+		renewed = storedCertificate(t, pod)
 		if renewed.Equal(old) {
 			return errors.New("the identity file has the old certificate")
 		}
@@ -73,7 +73,7 @@ func TestCertificateIsRenewedBeforeExpiryWithStreamsIntact(t *testing.T) {
 		stop := sync.OnceFunc(func() { close(done); requests.Wait() })
 		defer stop()
 		for range 2 {
-			leaves := map[*harness.Pod]*x509.Certificate{r.dialer: renewalLeaf(t, r.dialer), r.host: renewalLeaf(t, r.host)}
+			leaves := map[*harness.Pod]*x509.Certificate{r.dialer: storedCertificate(t, r.dialer), r.host: storedCertificate(t, r.host)}
 			for pod, old := range leaves {
 				if renewed := awaitRenewal(t, pod, old); time.Now().After(old.NotAfter) || !renewed.NotAfter.After(old.NotAfter) {
 					t.Errorf("a certificate until %s was replaced just now by one until %s", old.NotAfter, renewed.NotAfter)
@@ -94,7 +94,7 @@ func TestCertificateIsRenewedOnRequest(t *testing.T) {
 		r := newStreamRig(t, c)
 		oldFile, leaves := readIdentity(t, r.dialer), map[*harness.Pod]*x509.Certificate{}
 		for _, pod := range r.pods() {
-			leaves[pod] = renewalLeaf(t, pod)
+			leaves[pod] = storedCertificate(t, pod)
 			c.RequestRenewal(t, pod.Identity.ID)
 		}
 		r.run(t)
@@ -110,7 +110,7 @@ func TestCertificateIsRenewedOnRequest(t *testing.T) {
 		r.run(t)
 		r.await(t)
 		for pod, renewed := range leaves {
-			if !renewalLeaf(t, pod).Equal(renewed) {
+			if !storedCertificate(t, pod).Equal(renewed) {
 				t.Errorf("the identity file of %s does not have the certificate of its one renewal", pod.IPv4)
 			}
 		}
@@ -166,7 +166,7 @@ func (cut *renewalCut) interrupt(r *http.Request, api http.Handler) {
 
 func (cut *renewalCut) expectSurvived(t *testing.T, pod *harness.Pod, crash bool) {
 	pod.Enroll(t)
-	old, sidecar := renewalLeaf(t, pod), pod.Sidecar(t, "run")
+	old, sidecar := storedCertificate(t, pod), pod.Sidecar(t, "run")
 	harness.Receive(t, "the step", cut.reached)
 	if crash {
 		sidecar.Kill()

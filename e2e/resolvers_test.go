@@ -75,7 +75,7 @@ func lookupCommand(t *testing.T, library string) []string {
 		return []string{"getent", "ahosts"}
 	case "musl":
 		built := filepath.Join(t.TempDir(), "lookup")
-		cmd := exec.Command(realClient(t, "musl-gcc"), "-static", "-o", built, "testdata/resolvers/lookup.c")
+		cmd := exec.Command(needProgram(t, "musl-gcc"), "-static", "-o", built, "testdata/resolvers/lookup.c")
 		if output, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v\n%s", cmd, err, output)
 		}

@@ -23,8 +23,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
-// secretsViews returns all that a running sidecar's pod can be asked, by how it was asked.
-func secretsViews(t *testing.T, pod *harness.Pod, target string) map[string]string {
+// everyView returns all that a running sidecar's pod can be asked, by how it was asked.
+func everyView(t *testing.T, pod *harness.Pod, target string) map[string]string {
 	t.Helper()
 	views := map[string]string{}
 	for _, command := range []string{
@@ -44,16 +44,16 @@ func secretsViews(t *testing.T, pod *harness.Pod, target string) map[string]stri
 	return views
 }
 
-// secretsIssued records every token that the test network's controller gives out, and quotes the caller's own
+// issuedTokens records every token that the test network's controller gives out, and quotes the caller's own
 // credentials back in an error once quoting is closed, as a careless proxy would.
-type secretsIssued struct {
+type issuedTokens struct {
 	quoting chan struct{}
 
 	mu     sync.Mutex
 	tokens []string
 }
 
-func (s *secretsIssued) hook(w http.ResponseWriter, r *http.Request, api http.Handler) {
+func (s *issuedTokens) hook(w http.ResponseWriter, r *http.Request, api http.Handler) {
 	select {
 	case <-s.quoting:
 		if credentials := r.Header.Get("Authorization") + r.Header.Get("zt-session"); credentials != "" {
@@ -76,8 +76,8 @@ func (s *secretsIssued) hook(w http.ResponseWriter, r *http.Request, api http.Ha
 	_, _ = w.Write(reply.Body.Bytes())
 }
 
-// secretsOfKey returns the lines of the private key in a pod's identity file.
-func secretsOfKey(t *testing.T, pod *harness.Pod) []string {
+// privateKeyLines returns the lines of the private key in a pod's identity file.
+func privateKeyLines(t *testing.T, pod *harness.Pod) []string {
 	var file struct{ ID struct{ Key string } }
 	check(t, json.Unmarshal(readIdentity(t, pod), &file))
 	return slices.DeleteFunc(strings.Split(file.ID.Key, "\n"), func(line string) bool { return len(line) < 32 })
@@ -89,7 +89,7 @@ func TestNoSecretAppearsInAnyOutput(t *testing.T) {
 		options.NeedsTestnet = "hooks on the API"
 	}
 	withEachTokenKind(t, options, func(t *testing.T, c *harness.Cluster) {
-		issued := &secretsIssued{quoting: make(chan struct{})}
+		issued := &issuedTokens{quoting: make(chan struct{})}
 		if !harness.Real() {
 			c.Testnet(t).SetHook(issued.hook)
 		}
@@ -99,16 +99,16 @@ func TestNoSecretAppearsInAnyOutput(t *testing.T) {
 		outputs["enroll"] = fresh.Sidecar(t, "enroll", "--log-level=debug").ExpectExit(t, 0).Output()
 		outputs["a token as an argument"] = fresh.Sidecar(t, "status", fresh.Identity.Token).ExpectExit(t, exitConfig).Output()
 		outputs["a token as a value"] = fresh.Sidecar(t, "run", "--pool", fresh.Identity.Token).ExpectExit(t, exitConfig).Output()
-		secrets := slices.Concat([]string{"eyJ", "PRIVATE KEY"}, secretsOfKey(t, fresh), secretsOfKey(t, r.dialer), secretsOfKey(t, r.host))
+		secrets := slices.Concat([]string{"eyJ", "PRIVATE KEY"}, privateKeyLines(t, fresh), privateKeyLines(t, r.dialer), privateKeyLines(t, r.host))
 
-		old := renewalLeaf(t, r.dialer)
+		old := storedCertificate(t, r.dialer)
 		c.RequestRenewal(t, r.dialer.Identity.ID)
 		r.dialer.Env["ZITI_SIDECAR_LOG_LEVEL"] = "debug"
 		r.run(t, "--log-level=debug", "--log-connections")
 		awaitRenewal(t, r.dialer, old)
 		r.await(t)
 		r.openEach(t)
-		maps.Copy(outputs, secretsViews(t, r.dialer, streamBySidecar+".ziti:80"))
+		maps.Copy(outputs, everyView(t, r.dialer, streamBySidecar+".ziti:80"))
 		c.Stop(cluster.Router(0))
 		c.Start(t, cluster.Router(0))
 		r.await(t)
@@ -130,7 +130,7 @@ func TestNoSecretAppearsInAnyOutput(t *testing.T) {
 			t.Fatal("no token was seen, so none can be looked for")
 		}
 		for name, output := range outputs {
-			for _, secret := range slices.Concat(secrets, secretsOfKey(t, r.dialer), issued.tokens) {
+			for _, secret := range slices.Concat(secrets, privateKeyLines(t, r.dialer), issued.tokens) {
 				if tail := secret[max(0, len(secret)-24):]; strings.Contains(output, tail) {
 					t.Errorf("%s has the secret that ends in %q", name, tail)
 				}
@@ -155,7 +155,7 @@ func TestNamesFromTheNetworkStayText(t *testing.T) {
 			check(t, streamWord("word", conn, conn))
 			expectStreamRefused(t, pod, "orphan.ziti:80")
 			expectStreamRefused(t, pod, "refused.ziti:80")
-			views := secretsViews(t, pod, "orphan.ziti:80")
+			views := everyView(t, pod, "orphan.ziti:80")
 			check(t, conn.Close())
 			sidecar.Terminate(t)
 			views["log as "+format] = sidecar.Output()

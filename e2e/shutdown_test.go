@@ -21,8 +21,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
-// shutdownKernelState lists what a sidecar may add to a pod: tables, chains with their numbers of rules, and routing.
-func shutdownKernelState(t *testing.T, pod *harness.Pod) (state []string) {
+// kernelState lists what a sidecar may add to a pod: tables, chains with their numbers of rules, and routing.
+func kernelState(t *testing.T, pod *harness.Pod) (state []string) {
 	t.Helper()
 	check(t, pod.Do(func() error {
 		conn := new(nftables.Conn)
@@ -59,7 +59,7 @@ func TestAfterACrashTrafficFailsClosedAndARestartTakesOver(t *testing.T) {
 			harness.Host("tcp", c.Serve(t, harness.AnyPort, harness.Reply(harness.Answer)))))
 		pod := c.NewPod(t, harness.PodOptions{})
 		sidecar := pod.Up(t)
-		remembered, state := pod.Resolve(t, "some.wide.test").String()+":80", shutdownKernelState(t, pod)
+		remembered, state := pod.Resolve(t, "some.wide.test").String()+":80", kernelState(t, pod)
 		try := func(address string) error {
 			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			defer cancel()
@@ -81,7 +81,7 @@ func TestAfterACrashTrafficFailsClosedAndARestartTakesOver(t *testing.T) {
 			})
 			pod.ExpectAnswer(t, public)
 			pod.ExpectAnswer(t, remembered)
-			if now := shutdownKernelState(t, pod); !slices.Equal(now, state) {
+			if now := kernelState(t, pod); !slices.Equal(now, state) {
 				t.Errorf("after a restart the pod has\n%q, and before it had\n%q", now, state)
 			}
 		}
@@ -95,14 +95,14 @@ func TestCleanExitLeavesRulesOnlyInAPod(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		c.AddGateway(t)
 		pod := c.NewPod(t, harness.PodOptions{})
-		clean := shutdownKernelState(t, pod)
+		clean := kernelState(t, pod)
 		pod.Up(t).Terminate(t)
-		if slices.Equal(shutdownKernelState(t, pod), clean) {
+		if slices.Equal(kernelState(t, pod), clean) {
 			t.Error("in a pod, the rules must outlive the sidecar")
 		}
 		pod.Unset("KUBERNETES_SERVICE_HOST")
 		pod.Up(t).Terminate(t)
-		if left := shutdownKernelState(t, pod); !slices.Equal(left, clean) {
+		if left := kernelState(t, pod); !slices.Equal(left, clean) {
 			t.Errorf("a clean exit left\n%q, want\n%q", left, clean)
 		}
 	})
@@ -193,7 +193,7 @@ func TestPoolThatOverlapsTheClusterIsRefused(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		pod := c.NewPod(t, harness.PodOptions{PodSpec: cluster.PodSpec{ResolvConf: "nameserver 127.0.0.1\nnameserver 192.0.2.53\n"}})
 		pod.Enroll(t)
-		clean := shutdownKernelState(t, pod)
+		clean := kernelState(t, pod)
 		for pool, texts := range map[string][]string{
 			"203.0.113.0/24":   {pod.IPv4.String(), "own address"},
 			"198.51.100.48/28": {"198.51.100.53", "WORKLOAD_DNS_UPSTREAM"},
@@ -201,7 +201,7 @@ func TestPoolThatOverlapsTheClusterIsRefused(t *testing.T) {
 			"198.51.100.16/28": {"198.51.100.30", "controller"},
 		} {
 			pod.Sidecar(t, "run", "--pool", pool).ExpectFailure(t, exitPod, "pool_overlap", append(texts, "--pool")...)
-			if left := shutdownKernelState(t, pod); !slices.Equal(left, clean) {
+			if left := kernelState(t, pod); !slices.Equal(left, clean) {
 				t.Fatalf("the refused pool %s left rules that take the cluster's traffic: %q", pool, left)
 			}
 		}

@@ -19,8 +19,8 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/cluster"
 )
 
-// The bytes of the stream that statusOpenStream leaves open. They differ, so that the directions cannot be swapped.
-const statusSent, statusReceived = 3 << 10, 5 << 10
+// The bytes of the stream that openChatStream leaves open. They differ, so that the directions cannot be swapped.
+const chatSent, chatReceived = 3 << 10, 5 << 10
 
 // statusJSON is the part of `status --json` that scripts are most likely to read.
 type statusJSON struct {
@@ -50,11 +50,11 @@ type statusConnection struct {
 	SentBytes, ReceivedBytes    int
 }
 
-// statusOpenStream starts a sidecar that has one stream open to "chat", and has failed one dial to "orphan".
-func statusOpenStream(t *testing.T, c *harness.Cluster) (*harness.Pod, *net.TCPConn) {
+// openChatStream starts a sidecar that has one stream open to "chat", and has failed one dial to "orphan".
+func openChatStream(t *testing.T, c *harness.Cluster) (*harness.Pod, *net.TCPConn) {
 	t.Helper()
 	backend := c.Serve(t, harness.AnyPort, func(conn *net.TCPConn) {
-		_, _ = conn.Write(make([]byte, statusReceived))
+		_, _ = conn.Write(make([]byte, chatReceived))
 		_, _ = io.Copy(io.Discard, conn)
 	})
 	c.PutServices(t,
@@ -67,15 +67,15 @@ func statusOpenStream(t *testing.T, c *harness.Cluster) (*harness.Pod, *net.TCPC
 		t.Fatal("a service that nobody hosts answered")
 	}
 	conn := pod.Dial(t, "tenant7.models.ziti:443")
-	_, err := conn.Write(make([]byte, statusSent))
+	_, err := conn.Write(make([]byte, chatSent))
 	check(t, err)
-	_, err = io.ReadFull(conn, make([]byte, statusReceived))
+	_, err = io.ReadFull(conn, make([]byte, chatReceived))
 	check(t, err)
 	return pod, conn
 }
 
-// statusAwait runs status until it has a line like each of the patterns, and returns that output.
-func statusAwait(t *testing.T, pod *harness.Pod, args []string, patterns ...string) (text string) {
+// awaitStatus runs status until it has a line like each of the patterns, and returns that output.
+func awaitStatus(t *testing.T, pod *harness.Pod, args []string, patterns ...string) (text string) {
 	t.Helper()
 	harness.Eventually(t, "status", func() error {
 		text = pod.Sidecar(t, append([]string{"status"}, args...)...).ExpectExit(t, 0).Stdout()
@@ -89,19 +89,19 @@ func statusAwait(t *testing.T, pod *harness.Pod, args []string, patterns ...stri
 	return text
 }
 
-func statusDecode(t *testing.T, pod *harness.Pod, args ...string) (report statusJSON) {
+func decodeStatus(t *testing.T, pod *harness.Pod, args ...string) (report statusJSON) {
 	t.Helper()
-	check(t, json.Unmarshal([]byte(statusAwait(t, pod, append(args, "--json"))), &report))
+	check(t, json.Unmarshal([]byte(awaitStatus(t, pod, append(args, "--json"))), &report))
 	return report
 }
 
 func TestStatusShowsHopsServicesAndFlows(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
-		pod, conn := statusOpenStream(t, c)
+		pod, conn := openChatStream(t, c)
 		bare := applicationIn(pod)
 
 		t.Run("text", func(t *testing.T) {
-			text := statusAwait(t, bare, nil, `READY$`,
+			text := awaitStatus(t, bare, nil, `READY$`,
 				`identity +pod19 \(`+regexp.QuoteMeta(pod.Identity.ID)+`\), certificate until \d{4}-\d\d-\d\d`,
 				`controller +ziti\.example\.test:2496 via 198\.51\.100\.30:443, OIDC, services refreshed \d+s ago`,
 				`router .* at ziti-router\.example\.test:2496 via 198\.51\.100\.40:2496, round trip`,
@@ -111,11 +111,11 @@ func TestStatusShowsHopsServicesAndFlows(t *testing.T) {
 			if strings.Contains(text, conn.LocalAddr().String()) {
 				t.Error("flows are listed without --connections")
 			}
-			statusAwait(t, bare, []string{"--connections"},
+			awaitStatus(t, bare, []string{"--connections"},
 				`chat +tcp +`+regexp.QuoteMeta(conn.LocalAddr().String())+` +tenant7\.models\.ziti:443 +\d+s +3\.0 KiB +5\.0 KiB`)
 		})
 		t.Run("JSON", func(t *testing.T) {
-			report := statusDecode(t, bare)
+			report := decodeStatus(t, bare)
 			if !report.Ready || len(report.Blockers) > 0 || len(report.Networks) != 1 || len(report.Connections) > 0 {
 				t.Fatalf("%+v", report)
 			}
@@ -125,24 +125,24 @@ func TestStatusShowsHopsServicesAndFlows(t *testing.T) {
 			}
 			services := []statusService{
 				{Name: "bare"},
-				{Name: "chat", Open: 1, Dials: 1, SentBytes: statusSent, ReceivedBytes: statusReceived},
+				{Name: "chat", Open: 1, Dials: 1, SentBytes: chatSent, ReceivedBytes: chatReceived},
 				{Name: "orphan", Dials: 1, Failures: map[string]int{"no_host": 1}},
 			}
 			if fmt.Sprint(report.Services) != fmt.Sprint(services) {
 				t.Errorf("the services are %+v, want %+v", report.Services, services)
 			}
-			flows := []statusConnection{{"chat", "tcp", conn.LocalAddr().String(), "tenant7.models.ziti:443", statusSent, statusReceived}}
-			if got := statusDecode(t, bare, "--connections").Connections; !slices.Equal(got, flows) {
+			flows := []statusConnection{{"chat", "tcp", conn.LocalAddr().String(), "tenant7.models.ziti:443", chatSent, chatReceived}}
+			if got := decodeStatus(t, bare, "--connections").Connections; !slices.Equal(got, flows) {
 				t.Errorf("the flows are %+v, want %+v", got, flows)
 			}
 		})
 		t.Run("broken hops", func(t *testing.T) {
 			c.Break(t, cluster.Ingress(), cluster.Refused)
-			statusAwait(t, bare, nil, `READY$`, `DEGRADED for \d+s: .*198\.51\.100\.30:443 refused.*\[controller_unreachable\]`)
+			awaitStatus(t, bare, nil, `READY$`, `DEGRADED for \d+s: .*198\.51\.100\.30:443 refused.*\[controller_unreachable\]`)
 			c.Heal(t, cluster.Ingress())
 			c.Stop(cluster.Router(0))
-			statusAwait(t, bare, nil, `NOT READY for \d+s: .*\[(router_unreachable|no_router)\]`, `chat +\S+ tcp 80,443 +0 +1 `)
-			if report := statusDecode(t, bare, "--connections"); report.Ready || len(report.Blockers) == 0 || len(report.Connections) > 0 {
+			awaitStatus(t, bare, nil, `NOT READY for \d+s: .*\[(router_unreachable|no_router)\]`, `chat +\S+ tcp 80,443 +0 +1 `)
+			if report := decodeStatus(t, bare, "--connections"); report.Ready || len(report.Blockers) == 0 || len(report.Connections) > 0 {
 				t.Errorf("%+v", report)
 			}
 		})

@@ -64,7 +64,7 @@ func TestRecoveryFromAPausePastTheTokensLife(t *testing.T) {
 				t.Errorf("a stream from before the pause neither works nor was reset: %v", err)
 			}
 		}
-		expectRecoveredToFollowChanges(t, r)
+		expectNewServiceWorks(t, r)
 	})
 }
 

@@ -31,7 +31,7 @@ func TestWaitNamesWhatTheOverlayLacks(t *testing.T) {
 		}
 		waits := map[string]*harness.Process{}
 		for target := range cases {
-			waits[target] = pod.Sidecar(t, "wait", briefly, "gateway.ziti:443", target)
+			waits[target] = pod.Sidecar(t, "wait", shortTimeout, "gateway.ziti:443", target)
 		}
 		for target, want := range cases {
 			waits[target].ExpectFailure(t, exitOverlay, want[0], append(want[1:], target)...)
@@ -42,10 +42,10 @@ func TestWaitNamesWhatTheOverlayLacks(t *testing.T) {
 func TestWaitNamesWhatThePodLacks(t *testing.T) {
 	harness.Run(t, harness.Options{}, func(t *testing.T, c *harness.Cluster) {
 		c.AddGateway(t)
-		absent := c.NewPod(t, harness.PodOptions{}).Sidecar(t, "wait", briefly, "gateway.ziti")
+		absent := c.NewPod(t, harness.PodOptions{}).Sidecar(t, "wait", shortTimeout, "gateway.ziti")
 		bypassed := c.NewPod(t, harness.PodOptions{PodSpec: cluster.PodSpec{ResolvConf: "nameserver 198.51.100.53\nnameserver 127.0.0.1\n"}})
 		bypassed.Up(t)
-		bypassed.Sidecar(t, "wait", briefly, "gateway.ziti").ExpectFailure(t, exitPod, "resolver_bypassed", "resolv.conf")
+		bypassed.Sidecar(t, "wait", shortTimeout, "gateway.ziti").ExpectFailure(t, exitPod, "resolver_bypassed", "resolv.conf")
 		absent.ExpectFailure(t, exitPod, "sidecar_absent", "12496")
 	})
 }
@@ -56,7 +56,7 @@ func TestWaitNamesADeletedIdentity(t *testing.T) {
 		pod.Enroll(t)
 		c.DeleteIdentity(t, pod.Identity.ID)
 		pod.Sidecar(t, "run")
-		pod.Sidecar(t, "wait", briefly).ExpectFailure(t, exitIdentity, "identity_rejected")
+		pod.Sidecar(t, "wait", shortTimeout).ExpectFailure(t, exitIdentity, "identity_rejected")
 	})
 }
 

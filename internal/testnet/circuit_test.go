@@ -123,7 +123,7 @@ func TestAppDataChoosesAnAllowedBackend(t *testing.T) {
 	}
 	conn := must(stock.Dial(sdk, "egress", stock.FlowControl, good))
 	defer conn.Close()
-	check(t, backend.SetDeadline(time.Now().Add(patience)))
+	check(t, backend.SetDeadline(time.Now().Add(waitTimeout)))
 	for _, size := range []int{1, 30_000} {
 		must(conn.Write(make([]byte, size)))
 		if got := must(backend.Read(make([]byte, datagramRead))); got != size {
@@ -146,7 +146,7 @@ func TestBindingsAreKeptUpToDate(t *testing.T) {
 	if _, err := stock.Dial(sdk, "echo", stock.FlowControl, ""); err == nil || !strings.Contains(err.Error(), "has no terminators for instanceId") {
 		t.Errorf("a dial that names no instance: %v", err)
 	}
-	conn := must(sdk.DialWithOptions("echo", &ziti.DialOptions{Identity: "one", ConnectTimeout: patience}))
+	conn := must(sdk.DialWithOptions("echo", &ziti.DialOptions{Identity: "one", ConnectTimeout: waitTimeout}))
 	defer conn.Close()
 	expectEcho(t, conn, 100)
 

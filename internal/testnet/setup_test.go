@@ -16,7 +16,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/stock"
 )
 
-const patience = 30 * time.Second
+const waitTimeout = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	logrus.SetOutput(io.Discard)
@@ -39,7 +39,7 @@ func check(t *testing.T, err error) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("gave up waiting until", what)
 		}
@@ -97,7 +97,7 @@ func dial(t *testing.T, context ziti.Context, service string, flowControl bool) 
 	conn, err := stock.Dial(context, service, flowControl, "")
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	check(t, conn.SetReadDeadline(time.Now().Add(2*patience)))
+	check(t, conn.SetReadDeadline(time.Now().Add(2*waitTimeout)))
 	return conn
 }
 
