@@ -23,14 +23,19 @@ type Network struct {
 	streams   []*stream
 }
 
+// makeMaps makes the zero value ready. It needs mu.
+func (n *Network) makeMaps() {
+	if n.listeners == nil {
+		n.listeners, n.dropped, n.dials = map[netip.AddrPort]*listener{}, map[netip.AddrPort]bool{}, map[netip.AddrPort]int{}
+	}
+}
+
 // Listen is net.Listen for TCP.
 func (n *Network) Listen(at netip.AddrPort) (net.Listener, error) {
 	l := &listener{network: n, at: at, conns: make(chan net.Conn, 1024), closed: make(chan struct{})}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.listeners == nil {
-		n.listeners, n.dropped, n.dials = map[netip.AddrPort]*listener{}, map[netip.AddrPort]bool{}, map[netip.AddrPort]int{}
-	}
+	n.makeMaps()
 	n.listeners[at] = l
 	return l, nil
 }
@@ -42,6 +47,7 @@ func (n *Network) DialContext(ctx context.Context, _, address string) (net.Conn,
 		return nil, err
 	}
 	n.mu.Lock()
+	n.makeMaps()
 	n.dials[to]++
 	if n.dropped[to] {
 		n.mu.Unlock()
@@ -70,6 +76,7 @@ func (n *Network) Dials(to netip.AddrPort) int {
 func (n *Network) Drop(to netip.AddrPort, dropped bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.makeMaps()
 	n.dropped[to] = dropped
 }
 
