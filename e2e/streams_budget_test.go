@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,6 +26,8 @@ const shedFlows = `ziti_sidecar_limited_total{limit="memory"}`
 type stalledStream struct {
 	from, to *net.TCPConn
 	sent     int64
+	// toRouter marks an upload to a backend of the router, whose tunneler shows no reset.
+	toRouter bool
 }
 
 // stallStreams opens count streams to each service in each direction, and writes until they take no more.
@@ -36,7 +39,7 @@ func stallStreams(t *testing.T, r *streamRig, count int) []*stalledStream {
 			for _, direction := range []string{"download", "upload"} {
 				from, to := r.open(t, service).toward(direction)
 				check(t, from.SetWriteBuffer(32<<10))
-				streams = append(streams, &stalledStream{from: from, to: to})
+				streams = append(streams, &stalledStream{from: from, to: to, toRouter: service == streamByRouter && direction == "upload"})
 			}
 		}
 	}
@@ -144,6 +147,20 @@ func TestFlowsPastTheBudgetAreResetAndCounted(t *testing.T) {
 		expectStreamsIntact(t, idle...)
 		if shed, err := r.dialer.Metric(shedFlows); err != nil || int(shed) >= len(streams) {
 			t.Errorf("%v of %d flows were shed: %v", shed, len(streams), err)
+		}
+		var resets atomic.Int64
+		var readers sync.WaitGroup // all at once, since a stopped sender may take 10 s to send again
+		for _, s := range streams {
+			readers.Go(func() {
+				if !s.toRouter && s.finish(t) {
+					resets.Add(1)
+				}
+			})
+		}
+		readers.Wait()
+		t.Logf("%d streams ended in a reset", resets.Load())
+		if resets.Load() == 0 {
+			t.Error("flows were counted as shed, but no receiver saw a reset")
 		}
 	})
 }
