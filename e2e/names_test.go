@@ -92,9 +92,12 @@ func TestASearchForAnInterceptedNameNeedsNoUpstream(t *testing.T) {
 		for _, name := range []string{"gateway.ziti", "single", "api.example.test", "a.wild.test"} {
 			r.expectOwnAddress(t, pod, name, name)
 		}
-		if failed, err := pod.Metric(`ziti_sidecar_dns_queries_total{rcode="SERVFAIL",source="unanswerable"}`); err == nil && failed > 0 {
+		const unanswered = `ziti_sidecar_dns_queries_total{rcode="SERVFAIL",source="unanswerable"}`
+		if failed := pod.Scrape(t)[unanswered]; failed > 0 {
 			t.Errorf("%v queries went to the dead upstream", failed)
 		}
+		pod.Query(t, "udp", cluster.PublicHost, dns.TypeA) // this one does, and shows that the series would have counted them
+		pod.AwaitMetric(t, unanswered, 1)
 	})
 }
 
