@@ -72,7 +72,7 @@ func TestContainersInThePodAreCaptured(t *testing.T) {
 		longLived := container.DialUDP(t, "10.9.0.1:7")
 		expectDatagramsBack(t, longLived, 100)
 
-		t.Run("with no sidecar nothing goes around, and the next takes over", func(*testing.T) {
+		t.Run("with no sidecar nothing goes around, and the next takes over", func(t *testing.T) {
 			c.Serve(t, cluster.PublicIPv4+":80", harness.Reply("around the overlay"))
 			sidecar.Kill()
 			expectTurnedAway(t, container, cluster.PublicIPv4+":80")
