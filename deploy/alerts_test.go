@@ -93,7 +93,7 @@ func TestOperatorGetsTheRulesAndFindsThePod(t *testing.T) {
 func scrape() string {
 	m := metrics.New()
 	m.Limited("flows")
-	m.Queried("upstream", "SERVFAIL")
+	m.Queried("forwarded", "SERVFAIL")
 	report := status.Report{
 		Blockers: []status.Problem{{Error: fault.Error{Reason: fault.Starting}}},
 		Networks: []status.Network{{CertExpiry: time.Now(), Controller: status.Controller{Refreshed: time.Now()}}},

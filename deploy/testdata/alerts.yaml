@@ -107,10 +107,10 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'ziti_sidecar_dns_queries_total{instance="a",source="local",rcode="NOERROR"}', values: 0+10x12}
-      - {series: 'ziti_sidecar_dns_queries_total{instance="a",source="upstream",rcode="SERVFAIL"}', values: 0+10x12}
-      - {series: 'ziti_sidecar_dns_queries_total{instance="b",source="upstream",rcode="NXDOMAIN"}', values: 0+90x12}
-      - {series: 'ziti_sidecar_dns_queries_total{instance="b",source="upstream",rcode="SERVFAIL"}', values: 0+1x12}
+      - {series: 'ziti_sidecar_dns_queries_total{instance="a",source="own",rcode="NOERROR"}', values: 0+10x12}
+      - {series: 'ziti_sidecar_dns_queries_total{instance="a",source="forwarded",rcode="SERVFAIL"}', values: 0+10x12}
+      - {series: 'ziti_sidecar_dns_queries_total{instance="b",source="forwarded",rcode="NXDOMAIN"}', values: 0+90x12}
+      - {series: 'ziti_sidecar_dns_queries_total{instance="b",source="forwarded",rcode="SERVFAIL"}', values: 0+1x12}
     alert_rule_test:
       - eval_time: 12m
         alertname: ZitiSidecarDNSFailing
