@@ -74,9 +74,7 @@ func (f *Flow) Read(p []byte) (int, error) {
 		}
 		f.unread = message
 		relay.Moved(f.circuit)
-		for m := &f.entry.meter; m != nil; m = m.Parent {
-			m.Received.Add(uint64(len(message)))
-		}
+		f.entry.meter.AddReceived(len(message))
 	}
 	n := copy(p, f.unread)
 	f.unread = f.unread[n:]
@@ -94,9 +92,7 @@ func (f *Flow) Write(p []byte) (written int, err error) {
 		}
 		written += len(message)
 		relay.Moved(f.circuit)
-		for m := &f.entry.meter; m != nil; m = m.Parent {
-			m.Sent.Add(uint64(len(message)))
-		}
+		f.entry.meter.AddSent(len(message))
 	}
 	return written, nil
 }

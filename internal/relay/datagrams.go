@@ -44,8 +44,8 @@ func Datagrams(ctx context.Context, local Packets, far Circuit, idle time.Durati
 			count(len(message))
 		}
 	}
-	pumps.Go(func() { pump(local, far, meter.sent) })
-	pumps.Go(func() { pump(far, local, meter.received) })
+	pumps.Go(func() { pump(local, far, meter.AddSent) })
+	pumps.Go(func() { pump(far, local, meter.AddReceived) })
 
 	err := untilIdle(ctx, ended, func() time.Duration { return idle - (time.Since(began) - time.Duration(moved.Load())) })
 	_ = local.Close()

@@ -80,13 +80,15 @@ type Meter struct {
 	Parent         *Meter
 }
 
-func (m *Meter) sent(n int) {
+// AddSent counts n bytes towards the overlay.
+func (m *Meter) AddSent(n int) {
 	for ; m != nil; m = m.Parent {
 		m.Sent.Add(uint64(n))
 	}
 }
 
-func (m *Meter) received(n int) {
+// AddReceived counts n bytes from the overlay.
+func (m *Meter) AddReceived(n int) {
 	for ; m != nil; m = m.Parent {
 		m.Received.Add(uint64(n))
 	}

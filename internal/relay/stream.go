@@ -119,7 +119,7 @@ func (s *stream) download() error {
 		n, err := s.socket.write(data)
 		s.writeErr = err
 		s.writing.Unlock()
-		s.meter.received(n)
+		s.meter.AddReceived(n)
 		if err != nil {
 			s.doom(err)
 			return err
@@ -152,7 +152,7 @@ func (s *stream) upload() error {
 			s.doom(err)
 			return err
 		}
-		s.meter.sent(len(data))
+		s.meter.AddSent(len(data))
 	}
 }
 
