@@ -32,9 +32,10 @@ func directTo(addrs []netip.Addr, r Request) (destination, error) {
 }
 
 func onThisMachine(addr netip.Addr) bool {
-	if addr.IsLoopback() || addr.IsUnspecified() || addr.IsLinkLocalUnicast() {
-		return true
-	}
+	return addr.IsLoopback() || addr.IsUnspecified() || addr.IsLinkLocalUnicast() || onAnInterface(addr)
+}
+
+func onAnInterface(addr netip.Addr) bool {
 	own, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(own, func(a net.Addr) bool {
 		network, ok := a.(*net.IPNet)

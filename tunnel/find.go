@@ -89,7 +89,7 @@ func (t *Tunnel) findCaptured(v *view, target route.Target) (*service.Service, s
 		dst := netip.AddrPortFrom(target.Addr, cmp.Or(target.Port, lowestPort(serving, protocol)))
 		candidate := service.Flow{Protocol: protocol, Name: target.Name, Src: sourceFor(dst), Dst: dst}
 		if svc := v.table.Match(candidate); svc != nil {
-			return svc, candidate, t.listening(v, svc, candidate)
+			return svc, candidate, t.captures(v, svc, candidate)
 		}
 		if protocol == service.TCP {
 			wanted = candidate
@@ -140,16 +140,35 @@ func sourceFor(dst netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(local.Addr().Unmap(), local.Port())
 }
 
-// listening checks that the listen back end has a socket for a flow.
-func (t *Tunnel) listening(v *view, svc *service.Service, wanted service.Flow) error {
+// captures checks that a flow which svc intercepts would reach the sidecar.
+func (t *Tunnel) captures(v *view, svc *service.Service, wanted service.Flow) error {
 	if !t.config.Mode.OpensPorts() {
-		return nil
+		return checkTproxyTakes(svc, wanted)
 	}
 	listener := route.Listener{Addr: wanted.Dst, Protocol: wanted.Protocol}
 	if !slices.Contains(v.listeners, listener) {
 		return unlistened(route.TargetOf(wanted), v.unserved[svc.Name])
 	}
 	return v.listenErrs[listener]
+}
+
+// checkTproxyTakes fails for the literal addresses that tproxy leaves alone, whatever a service says.
+func checkTproxyTakes(svc *service.Service, wanted service.Flow) error {
+	var why string
+	switch addr := wanted.Dst.Addr(); {
+	case wanted.Name != "":
+		return nil
+	case addr.IsLoopback() || onAnInterface(addr):
+		why = "it is the pod's own address"
+	case !addr.IsGlobalUnicast() && (addr.Is6() || !addr.IsLinkLocalUnicast()):
+		why = "it is a multicast, broadcast or link-local IPv6 address"
+	case addr.Is6() && !onAnInterface(netip.IPv6Loopback()):
+		why = "the pod has no IPv6"
+	default:
+		return nil
+	}
+	return fault.New(fault.NoIntercept, "service %s intercepts %s, which is never captured: %s", svc.Name, wanted.Dst.Addr(), why).
+		WithCheck("give the service a name or another address")
 }
 
 func unlistened(target route.Target, why []string) error {

@@ -79,6 +79,24 @@ func TestACIDRAroundThePoolMakesNoAddressInItReady(t *testing.T) {
 	})
 }
 
+func TestAnAddressThatTproxyNeverCapturesIsNotReady(t *testing.T) {
+	uncaptured := []string{"127.0.0.9", "224.0.0.9", "255.255.255.255", "[fe80::9]"}
+	if own := sourceFor(netip.MustParseAddrPort("192.0.2.1:9")); own.IsValid() {
+		uncaptured = append(uncaptured, own.Addr().String())
+	}
+	for _, addr := range uncaptured {
+		synctest.Test(t, func(t *testing.T) {
+			required, _ := route.ParseTarget(addr + ":53")
+			w := start(t, Config{Require: []route.Target{required}})
+			w.list(intercepting("literal", "udp", required.Addr.String(), 53))
+			w.wantBlocker(t, fault.NoIntercept)
+			if _, err := w.Probe(t.Context(), required); !fault.Is(err, fault.NoIntercept) {
+				t.Errorf("a probe of %s got %v", addr, err)
+			}
+		})
+	}
+}
+
 func TestAFlowThatComesBeforeTheServicesWaitsForThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := start(t, Config{})
