@@ -67,7 +67,7 @@ func (t *Tunnel) startHosting(svc *service.Service) *hosted {
 	var checks sync.WaitGroup
 	for _, config := range svc.Hosts {
 		bound := t.networkOf(svc).Host(svc, config, func(call relay.Call) { t.answer(svc, config, call) })
-		watcher := host.NewWatcher(t.config.Underlay, config, bound)
+		watcher := host.NewWatcher(t.config.Underlay, config, bound, t.log.With("service", svc.Name))
 		terminators, h.watchers = append(terminators, bound), append(h.watchers, watcher)
 		checks.Go(func() { watcher.Run(ctx) })
 	}

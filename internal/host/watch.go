@@ -23,6 +23,7 @@ type Reporter interface {
 type Watcher struct {
 	dialer Dialer
 	checks []service.Check
+	log    *slog.Logger
 
 	// mu is held across calls to reporter, so that updates arrive in the order in which they were decided.
 	mu       sync.Mutex
@@ -32,12 +33,12 @@ type Watcher struct {
 }
 
 // NewWatcher returns a watcher of h that has not begun.
-func NewWatcher(d Dialer, h service.Host, r Reporter) *Watcher {
-	return &Watcher{dialer: d, checks: h.Checks, reporter: r, base: h.CostPrecedence, costPrecedence: h.CostPrecedence}
+func NewWatcher(d Dialer, h service.Host, r Reporter, log *slog.Logger) *Watcher {
+	return &Watcher{dialer: d, checks: h.Checks, log: log, reporter: r, base: h.CostPrecedence, costPrecedence: h.CostPrecedence}
 }
 
 // Run runs the checks side by side, each at once and then at its interval, until ctx ends. It returns at once if
-// there are none. A check that starts or stops failing is logged on the default logger.
+// there are none. A check that starts or stops failing is logged.
 func (w *Watcher) Run(ctx context.Context) {
 	var checks sync.WaitGroup
 	for _, check := range w.checks {
@@ -78,7 +79,7 @@ func (w *Watcher) run(ctx context.Context, check service.Check) {
 			// A probe that we cut short says nothing about the backend.
 			return
 		}
-		logChange(ctx, check, s, err)
+		w.logChange(check, s, err)
 		s = s.with(err == nil, started)
 		w.act(check.Actions, s)
 		select {
@@ -99,12 +100,12 @@ func (w *Watcher) act(actions []service.Action, s streak) {
 	w.report(costPrecedence)
 }
 
-func logChange(ctx context.Context, check service.Check, before streak, err error) {
+func (w *Watcher) logChange(check service.Check, before streak, err error) {
 	switch failing := before.count > 0 && !before.pass; {
 	case err != nil && !failing:
-		slog.WarnContext(ctx, "health check fails",
+		w.log.Warn("health check fails",
 			"check", describe(check), "error", fault.Printable(err.Error()), "reason", fault.BackendFailed)
 	case err == nil && failing:
-		slog.InfoContext(ctx, "health check passes again", "check", describe(check))
+		w.log.Info("health check passes again", "check", describe(check))
 	}
 }

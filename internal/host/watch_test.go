@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -34,7 +35,7 @@ func watchFor(t *testing.T, duration time.Duration, d dialFunc, checks string) [
 	ctx, cancel := context.WithTimeout(t.Context(), duration)
 	defer cancel()
 	r := &reports{start: time.Now()}
-	NewWatcher(d, hosted(t, `{"protocol":"tcp","address":"db","port":1,"listenOptions":{"cost":3},"portChecks":[`+checks+`]}`), r).Run(ctx)
+	NewWatcher(d, hosted(t, `{"protocol":"tcp","address":"db","port":1,"listenOptions":{"cost":3},"portChecks":[`+checks+`]}`), r, slog.New(slog.DiscardHandler)).Run(ctx)
 	return r.lines
 }
 
@@ -119,12 +120,26 @@ func TestHTTPCheck(t *testing.T) {
 	}
 }
 
+func TestAnOutageIsLoggedOnceOnTheGivenLogger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var logged strings.Builder
+		config := hosted(t, `{"protocol":"tcp","address":"db","port":1,"portChecks":[
+			{"address":"db:1","interval":"5s","timeout":"1s","actions":[{"trigger":"fail","action":"mark unhealthy"}]}]}`)
+		NewWatcher(dialFunc(hang), config, &reports{}, slog.New(slog.NewTextHandler(&logged, nil))).Run(ctx)
+		if strings.Count(logged.String(), "health check fails") != 1 {
+			t.Errorf("the log is %q", logged.String())
+		}
+	})
+}
+
 func TestANewBaseKeepsWhatTheChecksDecided(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &reports{start: time.Now()}
 		w := NewWatcher(dialFunc(hang), hosted(t, `{"protocol":"tcp","address":"db","port":1,"listenOptions":{"cost":3},"portChecks":[
 			{"address":"db:1","interval":"1h","timeout":"1s","actions":[
-				{"trigger":"fail","action":"increase cost 10"},{"trigger":"fail","action":"mark unhealthy"}]}]}`), r)
+				{"trigger":"fail","action":"increase cost 10"},{"trigger":"fail","action":"mark unhealthy"}]}]}`), r, slog.New(slog.DiscardHandler))
 		w.SetBase(service.CostPrecedence{Cost: 5, Precedence: service.PrecedenceRequired})
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
