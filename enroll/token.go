@@ -48,6 +48,9 @@ func (t Token) String() string { return "the token in " + t.origin }
 // GoString keeps the secret out of %#v too.
 func (t Token) GoString() string { return t.String() }
 
+// IssuerHost is the host name of the controller that the token names as its issuer.
+func (t *Token) IssuerHost() string { return t.api.Hostname() }
+
 // ParseToken reads a token as people paste it: quoted, padded or wrapped over lines. origin names the variable or
 // file that held it. The error says what is wrong, and never quotes the token.
 func ParseToken(text, origin string) (*Token, error) {

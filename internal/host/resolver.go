@@ -37,7 +37,7 @@ type dnsAnswer struct {
 // WantsResolver reports whether a dial asks for DNS over the overlay. Each of its messages then goes to Resolve.
 func WantsResolver(appData []byte) bool {
 	data, err := service.ParseAppData(appData)
-	return err == nil && data.ConnType == "resolver"
+	return err == nil && data.ConnType == service.ConnTypeResolver
 }
 
 // Resolve answers one message of DNS over the overlay: an MX, SRV or TXT question about a name that h allows.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/atomicfile"
@@ -108,14 +107,6 @@ func (id *Identity) Commit() error {
 	}
 	id.staged = false
 	return nil
-}
-
-// Discard removes the staged renewal, if there is one. It never touches the identity file.
-func (id *Identity) Discard() {
-	if id.Path != "" {
-		// One that stays is offered by Staged at the next start, and discarded again.
-		_ = os.Remove(id.stagedPath())
-	}
 }
 
 func (id *Identity) stagedPath() string { return atomicfile.Target(id.Path) + stagedSuffix }

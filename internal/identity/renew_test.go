@@ -59,7 +59,6 @@ func TestAFailedRenewalLeavesTheFileAlone(t *testing.T) {
 	if _, err := id.Stage(issue("somebody else")); err == nil {
 		t.Error("staged another identity")
 	}
-	must(id.Stage(issue(enrolledID))).Discard()
 	if id.Staged() != nil || id.Commit() == nil || string(must(os.ReadFile(id.Path))) != enrolled {
 		t.Error("the renewal left a trace")
 	}

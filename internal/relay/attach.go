@@ -13,7 +13,7 @@ func Attach(conn *net.TCPConn, far Circuit) {
 	if err != nil {
 		return // it is closed, and so holds nothing
 	}
-	limitUnsent(socket.raw, unsentLimit)
+	LimitUnsent(socket.raw, unsentLimit)
 	if !socket.fixed {
 		socket.fixReceiveBuffer(receiveBuffer)
 	}

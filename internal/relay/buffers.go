@@ -85,7 +85,7 @@ func (s *tcpSocket) write(data []byte) (int, error) {
 	s.written += int64(len(data))
 	if s.written >= int64(limit) && s.unsentLimit != limit {
 		s.unsentLimit = limit
-		limitUnsent(s.raw, limit)
+		LimitUnsent(s.raw, limit)
 	}
 	s.pending, s.sendErr = data, nil
 	err := s.raw.Write(s.send)

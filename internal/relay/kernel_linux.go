@@ -43,7 +43,8 @@ func peerIsNear(raw syscall.RawConn) (near bool) {
 	return near
 }
 
-func limitUnsent(raw syscall.RawConn, bytes int) {
+// LimitUnsent bounds what may wait in a TCP socket for the peer's window. A write past that waits for room.
+func LimitUnsent(raw syscall.RawConn, bytes int) {
 	_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) })
 }
 

@@ -14,6 +14,8 @@ func unsent(*net.TCPConn) uint32 { return 0 }
 
 func kernelMemory(syscall.RawConn) int      { return 0 }
 func peerIsNear(syscall.RawConn) bool       { return true }
-func limitUnsent(syscall.RawConn, int)      {}
 func receiveBufferSize(syscall.RawConn) int { return 0 }
 func setReceiveBuffer(syscall.RawConn, int) {}
+
+// LimitUnsent does nothing here.
+func LimitUnsent(syscall.RawConn, int) {}

@@ -5,9 +5,12 @@ import (
 	"fmt"
 )
 
+// ConnTypeResolver marks a dial that carries DNS queries.
+const ConnTypeResolver = "resolver"
+
 // AppData is what a dialing tunneler tells the hosting one. The host must not trust any of it.
 type AppData struct {
-	// ConnType is empty or "data" for a flow, and "resolver" for DNS over the overlay.
+	// ConnType is empty or "data" for a flow, and ConnTypeResolver for DNS over the overlay.
 	ConnType    string `json:"connType,omitempty"`
 	DstProtocol string `json:"dst_protocol,omitempty"`
 	DstHostname string `json:"dst_hostname,omitempty"`
@@ -50,6 +53,6 @@ func (s *Service) Dial(flow Flow) Dial {
 // DialResolver returns how to reach the resolver of the host that serves name, for DNS over the overlay.
 func (s *Service) DialResolver(name string) Dial {
 	dial := s.Dial(Flow{Protocol: UDP, Name: name})
-	dial.AppData, _ = json.Marshal(AppData{ConnType: "resolver"}) // Strings always encode.
+	dial.AppData, _ = json.Marshal(AppData{ConnType: ConnTypeResolver}) // Strings always encode.
 	return dial
 }

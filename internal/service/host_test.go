@@ -134,7 +134,7 @@ func TestActionsParse(t *testing.T) {
 }
 
 func TestCostPrecedenceComesFromTheStrongestSource(t *testing.T) {
-	defaults := Identity{DefaultCost: new(uint16(5)), DefaultPrecedence: PrecedenceRequired}
+	defaults := Identity{DefaultCost: 5, DefaultPrecedence: PrecedenceRequired}
 	perService := defaults
 	perService.Costs, perService.Precedences = map[string]uint16{"id1": 0}, map[string]Precedence{"id1": PrecedenceDefault}
 	otherService := Identity{Costs: map[string]uint16{"id2": 1}, Precedences: map[string]Precedence{"id2": PrecedenceFailed}}
@@ -146,7 +146,7 @@ func TestCostPrecedenceComesFromTheStrongestSource(t *testing.T) {
 		{otherService, `{}`, CostPrecedence{}},
 		{defaults, `{}`, CostPrecedence{5, PrecedenceRequired}},
 		{defaults, `{"cost":0,"precedence":"default"}`, CostPrecedence{}},
-		{Identity{DefaultCost: new(uint16(0))}, `{"cost":9,"precedence":"failed"}`, CostPrecedence{9, PrecedenceFailed}},
+		{Identity{}, `{"cost":9,"precedence":"failed"}`, CostPrecedence{9, PrecedenceFailed}},
 		{perService, `{"cost":9,"precedence":"failed"}`, CostPrecedence{}},
 	} {
 		s := Parse(raw(false, true, hostV1, with(goodHost, `"listenOptions":`+c.options)), c.id)

@@ -44,10 +44,7 @@ type CostPrecedence struct {
 // costPrecedence takes, from weakest to strongest, the identity's default, the config, and the identity's value for this
 // service. The controller reports an unset default as cost 0 and precedence "default", so a default never wins.
 func (o listenOptions) costPrecedence(serviceID string, id Identity) (CostPrecedence, error) {
-	chosen := CostPrecedence{Precedence: id.DefaultPrecedence}
-	if id.DefaultCost != nil {
-		chosen.Cost = *id.DefaultCost
-	}
+	chosen := CostPrecedence{id.DefaultCost, id.DefaultPrecedence}
 	if o.Cost != nil {
 		chosen.Cost = *o.Cost
 	}

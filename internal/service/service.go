@@ -17,8 +17,8 @@ type Key struct {
 type Identity struct {
 	Name    string
 	AppData map[string]string
-	// DefaultCost and DefaultPrecedence hold where a host config sets none. Nil counts as 0.
-	DefaultCost       *uint16
+	// DefaultCost and DefaultPrecedence hold where a host config sets none.
+	DefaultCost       uint16
 	DefaultPrecedence Precedence
 	// Costs and Precedences, by service id, win over a host config.
 	Costs       map[string]uint16

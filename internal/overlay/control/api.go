@@ -144,7 +144,7 @@ func (s *APISession) Self(ctx context.Context) (service.Identity, error) {
 	var detail struct {
 		Name              string                     `json:"name"`
 		AppData           map[string]json.RawMessage `json:"appData"`
-		DefaultCost       *uint16                    `json:"defaultHostingCost"`
+		DefaultCost       uint16                     `json:"defaultHostingCost"`
 		DefaultPrecedence string                     `json:"defaultHostingPrecedence"`
 		Costs             map[string]uint16          `json:"serviceHostingCosts"`
 		Precedences       map[string]string          `json:"serviceHostingPrecedences"`

@@ -32,6 +32,7 @@ type Link struct {
 	rtt          time.Duration
 	budget       *memory.Budget
 	capabilities Capabilities
+	tooOld       atomic.Bool
 	watcher      watcher
 
 	heard atomic.Uint64 // messages read

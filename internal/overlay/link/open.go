@@ -49,10 +49,10 @@ func (l *Link) Capabilities() Capabilities { return l.capabilities }
 
 // TooOld reports whether the router lacks flow control for clients, by its version or as a dial has shown. No circuit
 // can use it then.
-func (l *Link) TooOld() bool { return l.watcher.tooOld.Load() }
+func (l *Link) TooOld() bool { return l.tooOld.Load() }
 
 func (l *Link) markTooOld() {
-	if !l.watcher.tooOld.Swap(true) {
+	if !l.tooOld.Swap(true) {
 		l.changed()
 	}
 }
@@ -106,7 +106,7 @@ func (l *Link) hello(in *bufio.Reader, identityID, token string) error {
 	if info, err := versions.StdVersionEncDec.Decode(reply.Headers[channel.HelloVersionHeader]); err == nil {
 		l.capabilities.Version = info.Version
 	}
-	l.watcher.tooOld.Store(l.capabilities.predatesFlowControl())
+	l.tooOld.Store(l.capabilities.predatesFlowControl())
 	return nil
 }
 

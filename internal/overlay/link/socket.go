@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/relay"
 )
 
 const (
@@ -30,7 +31,8 @@ type socket struct {
 // Buffered wraps the connection on which a link's TLS is about to start. A link works without it, but more slowly.
 func Buffered(conn net.Conn) net.Conn {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		limitUnsent(tcp)
+		raw, _ := tcp.SyscallConn() // fails only for a nil conn
+		relay.LimitUnsent(raw, unsentLimit)
 		conn = rawio.Wrap(tcp)
 	}
 	return &socket{Conn: conn, in: bufio.NewReaderSize(conn, socketReadBuffer)}

@@ -29,7 +29,6 @@ type watcher struct {
 	wake chan struct{}
 	// A recheck is due while fewer have been answered than were asked for.
 	rechecksAsked, rechecksAnswered atomic.Int32
-	tooOld                          atomic.Bool
 }
 
 // Recheck has the router prove at once that it still answers, and ends the link if it does not. It never blocks.
