@@ -68,7 +68,7 @@ func TestOldFlagsTakeEffect(t *testing.T) {
 			"--dnsUpstream", "udp://"+c.Address(cluster.WorkloadDNS()), "--log-formatter", "text",
 			"--cli-agent=false", "--sdk-flow-control", "--default-connections", "2", "--diverter", "/absent")
 		ask := func(name string) *dns.Msg {
-			reply, _, err := (&dns.Client{Timeout: harness.Patience}).ExchangeWithConn(
+			reply, _, err := (&dns.Client{Timeout: harness.WaitTimeout}).ExchangeWithConn(
 				new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), &dns.Conn{Conn: pod.DialUDP(t, "127.0.0.2:5353")})
 			check(t, err)
 			return reply

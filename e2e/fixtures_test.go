@@ -74,7 +74,7 @@ func expectTurnedAway(t *testing.T, pod *harness.Pod, addresses ...string) {
 
 // requestOn makes an HTTP request on conn, and returns the whole reply.
 func requestOn(conn net.Conn) ([]byte, error) {
-	if err := conn.SetDeadline(time.Now().Add(harness.Patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(harness.WaitTimeout)); err != nil {
 		return nil, err
 	}
 	if _, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"); err != nil {
@@ -147,7 +147,7 @@ func readIdentity(t *testing.T, pod *harness.Pod) []byte {
 // expectStillEchoing sends a word on a connection to harness.Echo, and expects it back.
 func expectStillEchoing(t *testing.T, conn net.Conn) {
 	t.Helper()
-	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+	check(t, conn.SetDeadline(time.Now().Add(harness.WaitTimeout)))
 	check(t, streamWord("still there", conn, conn))
 }
 

@@ -131,7 +131,7 @@ func TestInterceptOfTheWholeInternetSparesOwnAndInboundTraffic(t *testing.T) {
 		})
 		expectTurnedAway(t, pod, "hosted.ziti:81")
 
-		inbound, err := net.DialTimeout("tcp", own, harness.Patience)
+		inbound, err := net.DialTimeout("tcp", own, harness.WaitTimeout)
 		check(t, err)
 		defer inbound.Close()
 		if reply, err := requestOn(inbound); err != nil || !strings.HasSuffix(string(reply), "the pod") {

@@ -61,7 +61,7 @@ func TestProbesAnswerTheKubelet(t *testing.T) {
 		pod := c.NewPod(t, harness.PodOptions{})
 		pod.Up(t)
 		for _, path := range []string{"/livez", "/readyz"} {
-			response, err := (&http.Client{Timeout: harness.Patience}).Get("http://" + pod.IPv4.String() + ":12496" + path)
+			response, err := (&http.Client{Timeout: harness.WaitTimeout}).Get("http://" + pod.IPv4.String() + ":12496" + path)
 			check(t, err)
 			check(t, response.Body.Close())
 			if response.StatusCode != http.StatusOK {

@@ -174,7 +174,7 @@ func TestStatusIsPrivateWhileProbesAndMetricsAreNot(t *testing.T) {
 				method, path, _ := strings.Cut(route, " ")
 				request, err := http.NewRequestWithContext(t.Context(), method, "http://"+from.address+path, nil)
 				check(t, err)
-				response, err := (&http.Client{Transport: from.transport, Timeout: harness.Patience}).Do(request)
+				response, err := (&http.Client{Transport: from.transport, Timeout: harness.WaitTimeout}).Do(request)
 				check(t, err)
 				check(t, response.Body.Close())
 				if response.StatusCode != want {

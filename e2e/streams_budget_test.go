@@ -62,7 +62,7 @@ func stallStreams(t *testing.T, r *streamRig, count int) []*stalledStream {
 func (s *stalledStream) finish(t *testing.T) (reset bool) {
 	t.Helper()
 	senderErr := s.from.CloseWrite()
-	check(t, s.to.SetDeadline(time.Now().Add(harness.Patience)))
+	check(t, s.to.SetDeadline(time.Now().Add(harness.WaitTimeout)))
 	got, err := receiveStream(s.to, 0)
 	if !errors.Is(err, syscall.ECONNRESET) && (got != s.sent || err != nil) {
 		t.Errorf("%d of %d bytes arrived, and then the error %v; the sender had %v", got, s.sent, err, senderErr)

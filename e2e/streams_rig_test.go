@@ -135,12 +135,12 @@ func (r *streamRig) connect(t *testing.T, service string) (streamEnds, error) {
 	if err != nil {
 		return streamEnds{}, err
 	}
-	_ = conn.SetDeadline(time.Now().Add(harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(harness.WaitTimeout))
 	if err := streamWord(word, conn, conn); err != nil {
 		return streamEnds{}, errors.Join(err, conn.Close())
 	}
 	ends := streamEnds{conn.(*net.TCPConn), <-accepted}
-	ends.allow(harness.Patience)
+	ends.allow(harness.WaitTimeout)
 	return ends, nil
 }
 
@@ -186,7 +186,7 @@ func (e streamEnds) toward(direction string) (from, to *net.TCPConn) {
 
 // exchange carries a word each way.
 func (e streamEnds) exchange() error {
-	e.allow(harness.Patience)
+	e.allow(harness.WaitTimeout)
 	if err := streamWord(rand.Text(), e.app, e.backend); err != nil {
 		return err
 	}
@@ -276,6 +276,6 @@ func expectStreamRefused(t *testing.T, pod *harness.Pod, address string) {
 	}
 	check(t, err)
 	defer conn.Close()
-	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+	check(t, conn.SetDeadline(time.Now().Add(harness.WaitTimeout)))
 	expectStreamReset(t, "a connection to "+address, conn)
 }

@@ -21,7 +21,7 @@ func streamCases(r *streamRig, cases map[string]func(*testing.T), name string, t
 		for _, direction := range []string{"download", "upload"} {
 			cases[name+" "+direction+" "+service] = func(t *testing.T) {
 				ends := r.open(t, service)
-				ends.allow(2 * harness.Patience)
+				ends.allow(2 * harness.WaitTimeout)
 				from, to := ends.toward(direction)
 				test(t, from, to)
 			}
@@ -66,7 +66,7 @@ func TestReaderPausedFor40SecondsIsNeverCutShort(t *testing.T) {
 		for _, way := range [][2]string{{"download", streamByRouter}, {"download", byZiti}, {"download", streamBySidecar}, {"upload", streamBySidecar}} {
 			cases[way[0]+" "+way[1]] = func(t *testing.T) {
 				ends := r.open(t, way[1])
-				ends.allow(pause + harness.Patience)
+				ends.allow(pause + harness.WaitTimeout)
 				from, to := ends.toward(way[0])
 				sendStream(from, size)
 				time.Sleep(pause)
@@ -115,7 +115,7 @@ func TestStalledFlowDelaysNoOtherAndHoldsBoundedMemory(t *testing.T) {
 				from, to := r.open(t, service).toward(direction)
 				sent := fillStream(t, from, bound)
 				resume = append(resume, func() {
-					check(t, errors.Join(from.CloseWrite(), to.SetDeadline(time.Now().Add(harness.Patience))))
+					check(t, errors.Join(from.CloseWrite(), to.SetDeadline(time.Now().Add(harness.WaitTimeout))))
 					expectStreamWhole(t, to, sent, 0)
 				})
 			}

@@ -58,7 +58,7 @@ func TestRecoveryFromAPausePastTheTokensLife(t *testing.T) {
 		r.awaitRepair(t, "a pause past the token's life")
 		for _, ends := range open {
 			// The backend speaks, since it is the application whose view is promised.
-			ends.allow(harness.Patience)
+			ends.allow(harness.WaitTimeout)
 			_, _ = ends.backend.Write([]byte{0})
 			if _, err := ends.app.Read([]byte{0}); err != nil && !errors.Is(err, syscall.ECONNRESET) {
 				t.Errorf("a stream from before the pause neither works nor was reset: %v", err)

@@ -17,7 +17,7 @@ import (
 // expectDatagramsBack sends a burst with the given sizes to an echo, and expects each datagram back by itself, in order.
 func expectDatagramsBack(t *testing.T, conn *net.UDPConn, sizes ...int) {
 	t.Helper()
-	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+	check(t, conn.SetDeadline(time.Now().Add(harness.WaitTimeout)))
 	sent := make([][]byte, len(sizes))
 	for i, size := range sizes {
 		sent[i] = randomBytes(size)
@@ -68,7 +68,7 @@ func TestDatagramsStayWholeAndApart(t *testing.T) {
 			return err
 		}))
 		defer socket.Close()
-		check(t, socket.SetDeadline(time.Now().Add(harness.Patience)))
+		check(t, socket.SetDeadline(time.Now().Add(harness.WaitTimeout)))
 		destinations := []*net.UDPAddr{
 			{IP: pod.Resolve(t, "pod.ziti").AsSlice(), Port: 53},
 			{IP: pod.Resolve(t, "pod.ziti").AsSlice(), Port: 54},

@@ -131,7 +131,7 @@ func (r tunneler) queries(record recorder) {
 	for i := range conns {
 		conns[i] = &dns.Conn{Conn: r.pod.DialUDP(r.t, "127.0.0.1:53")}
 	}
-	client := &dns.Client{Timeout: harness.Patience}
+	client := &dns.Client{Timeout: harness.WaitTimeout}
 	wall, cpu := r.cost(func() {
 		r.inParallel(sizes().queries, func(worker, _ int) error {
 			reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion("gateway.ziti.", dns.TypeA), conns[worker])

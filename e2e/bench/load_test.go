@@ -43,7 +43,7 @@ func (r tunneler) inParallel(count int, work func(worker, i int) error) {
 func echo(conn net.Conn) error {
 	request := []byte(rand.Text())
 	reply := make([]byte, len(request))
-	_ = conn.SetDeadline(time.Now().Add(harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(harness.WaitTimeout))
 	if _, err := conn.Write(request); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (r tunneler) dialer(name string) func() (net.Conn, error) {
 		address = netip.AddrPortFrom(r.pod.Resolve(r.t, name), 80)
 	}
 	return func() (net.Conn, error) {
-		ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience)
+		ctx, cancel := context.WithTimeout(r.t.Context(), harness.WaitTimeout)
 		defer cancel()
 		conn, err := r.pod.DialContext(ctx, "tcp", address.String())
 		if err != nil {
@@ -75,7 +75,7 @@ func (r tunneler) dialer(name string) func() (net.Conn, error) {
 				return nil, err
 			}
 		}
-		return conn, conn.SetDeadline(time.Now().Add(harness.Patience))
+		return conn, conn.SetDeadline(time.Now().Add(harness.WaitTimeout))
 	}
 }
 

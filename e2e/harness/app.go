@@ -12,7 +12,7 @@ import (
 	"github.com/miekg/dns"
 )
 
-// Dial connects over TCP from inside the pod. The connection has a deadline of Patience, and is closed with the test.
+// Dial connects over TCP from inside the pod. The connection has a deadline of WaitTimeout, and is closed with the test.
 func (p *Pod) Dial(t testing.TB, address string) *net.TCPConn {
 	t.Helper()
 	return p.dial(t, "tcp", address).(*net.TCPConn)
@@ -31,7 +31,7 @@ func (p *Pod) dial(t testing.TB, network, address string) net.Conn {
 	conn, err := p.DialContext(ctx, network, address)
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(Patience)))
+	must(t, conn.SetDeadline(time.Now().Add(WaitTimeout)))
 	return conn
 }
 

@@ -75,7 +75,7 @@ func (r *realNetwork) addController(hop cluster.Hop) error {
 		Address string `json:"address"`
 		IsVoter bool   `json:"isVoter"`
 	}{"tls:" + hop.Advertised(), true}
-	return poll(Patience, func() error { return r.call(http.MethodPost, "/fabric/v1/cluster/add-member", member, nil) })
+	return poll(WaitTimeout, func() error { return r.call(http.MethodPost, "/fabric/v1/cluster/add-member", member, nil) })
 }
 
 // addRouter creates and enrolls a router like quickstart's: public, and with a tunneler.

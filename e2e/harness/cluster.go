@@ -91,7 +91,7 @@ type testNetwork struct{ *testnet.Network }
 func (n testNetwork) ListTerminators() ([]testnet.Terminator, error) { return n.Terminators(), nil }
 
 func (n testNetwork) EndSessions(id string) error {
-	n.EndLogins(id)
+	n.EndAPISessions(id)
 	return nil
 }
 

@@ -47,7 +47,7 @@ func reach(pod *Pod, address string, wait time.Duration) string {
 
 func expectReach(t *testing.T, pod *Pod, address, want string) {
 	t.Helper()
-	wait := Patience
+	wait := WaitTimeout
 	if want == "silent" {
 		wait = time.Second
 	}
@@ -132,7 +132,7 @@ func TestPodsHaveTheirOwnView(t *testing.T) {
 		}
 		usual.ExpectAnswer(t, c.Serve(t, cluster.PublicIPv4+":0", Reply(Answer)).String())
 
-		inbound, err := net.DialTimeout("tcp", usual.Serve(t, usual.IPv4.String()+":0", Echo).String(), Patience)
+		inbound, err := net.DialTimeout("tcp", usual.Serve(t, usual.IPv4.String()+":0", Echo).String(), WaitTimeout)
 		must(t, err)
 		must(t, inbound.Close())
 	})

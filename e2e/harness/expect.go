@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// Patience bounds a wait for something that should take a moment, and leaves room for a very busy machine.
-	Patience     = 45 * time.Second
+	// WaitTimeout bounds a wait for something that should take a moment, and leaves room for a very busy machine.
+	WaitTimeout  = 45 * time.Second
 	pollInterval = 50 * time.Millisecond
 )
 
-// Eventually calls check until it returns nil, and fails the test with its last error once Patience has passed.
+// Eventually calls check until it returns nil, and fails the test with its last error once WaitTimeout has passed.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	Within(t, Patience, what, check)
+	Within(t, WaitTimeout, what, check)
 }
 
 // Within is Eventually with a limit of the test's own.
@@ -29,13 +29,13 @@ func Within(t testing.TB, limit time.Duration, what string, check func() error) 
 	}
 }
 
-// Receive takes a value from a channel, and fails the test once Patience has passed.
+// Receive takes a value from a channel, and fails the test once WaitTimeout has passed.
 func Receive[T any](t testing.TB, what string, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(Patience):
-		t.Fatalf("waited %s for %s", Patience, what)
+	case <-time.After(WaitTimeout):
+		t.Fatalf("waited %s for %s", WaitTimeout, what)
 	}
 	return value
 }
@@ -61,7 +61,7 @@ func poll(limit time.Duration, check func() error) error {
 }
 
 func timeoutContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), Patience)
+	return context.WithTimeout(context.Background(), WaitTimeout)
 }
 
 func must(t testing.TB, err error) {

@@ -45,7 +45,7 @@ func (r *realNetwork) awaitMemberAddresses() error {
 
 // awaitMembersOnline waits until the cluster lists every controller as online, and returns them in order.
 func (r *realNetwork) awaitMembersOnline() (members []realMember, err error) {
-	err = poll(Patience, func() error {
+	err = poll(WaitTimeout, func() error {
 		listed, err := list[realMember](r, "controllers")
 		if err != nil {
 			return err

@@ -78,7 +78,7 @@ func newRealNetwork(t *testing.T, underlay *cluster.Cluster, state, dir string, 
 	r.rootPEM = string(root)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(root)
-	r.client = &http.Client{Timeout: Patience, Transport: &http.Transport{
+	r.client = &http.Client{Timeout: WaitTimeout, Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: roots},
 		IdleConnTimeout: time.Second, // less than the controller's, whose close would race a request
 	}}

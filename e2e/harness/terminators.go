@@ -83,7 +83,7 @@ func (r *realNetwork) awaitRouterHosting(services []string) error {
 	routers := len(r.running(cluster.KindRouter))
 	for len(services) > 0 && routers > 0 { // the wait starts again for as long as the routers make progress
 		before := len(services)
-		err := poll(Patience, func() error {
+		err := poll(WaitTimeout, func() error {
 			listed, err := list[realTerminator](r, terminatorsPath)
 			if err != nil {
 				return err

@@ -38,7 +38,7 @@ func TestAnEndTellsEveryOutcomeApart(t *testing.T) {
 				t.Fatal(err)
 			}
 			row.then(peer)
-			e := end{conn: conn, order: atOnce, in: in, out: payload{size: 10, piece: 10}, idleTimeout: harness.Patience}
+			e := end{conn: conn, order: atOnce, in: in, out: payload{size: 10, piece: 10}, idleTimeout: harness.WaitTimeout}
 			if row.want == hung {
 				e.idleTimeout = 50 * time.Millisecond
 			}

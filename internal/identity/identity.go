@@ -223,7 +223,8 @@ func (f File) load(origin, path string) (*Identity, error) {
 // ParseAPI checks a controller's URL, and gives it the client API's path if it has none.
 // The error reads as the rest of a sentence about the URL's source.
 func ParseAPI(text string) (*url.URL, error) {
-	if text = textfile.Value(text); text == "" {
+	text = textfile.Value(text)
+	if text == "" {
 		return nil, errors.New("is missing")
 	}
 	api, err := url.Parse(text)

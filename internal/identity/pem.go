@@ -172,7 +172,8 @@ func readReference(reference, dir string) (string, error) {
 	var text string
 	var err error
 	for _, place := range placesOf(reference, dir) {
-		if text, err = textfile.Read(place, MaxFileSize); !errors.Is(err, fs.ErrNotExist) {
+		text, err = textfile.Read(place, MaxFileSize)
+		if !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}

@@ -71,7 +71,7 @@ func TestABadFileNeverReplacesAWorkingCredential(t *testing.T) {
 			check(t, p.blocker())
 			check(t, exchange(flow))
 		}
-		w.EndLogins(p.id)
+		w.EndAPISessions(p.id)
 		p.openWithin(5 * time.Second) // a new login still has the credential from before
 		replace(t, path, good)
 		time.Sleep(2 * FileCheckEvery)
@@ -147,7 +147,7 @@ func TestASessionOutlivesItsLoginTokenAndItsCertificates(t *testing.T) {
 		check(t, exchange(flow))
 		p.openWithin(0)
 
-		w.EndLogins(id)
+		w.EndAPISessions(id)
 		time.Sleep(time.Minute)
 		wantFault(t, p.blocker(), fault.TokenExpired, account, "subPath")
 		replace(t, path, i.token())

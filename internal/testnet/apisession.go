@@ -20,13 +20,13 @@ const (
 	tokenID      = ""
 )
 
-// login is an API session of either kind.
-type login struct {
+// apiSession is an API session of either kind.
+type apiSession struct {
 	id          string
 	identity    *identity
 	configTypes []string
 	created     time.Time
-	// fingerprints are the certificates that a router accepts with this login.
+	// fingerprints are the certificates that a router accepts with this API session.
 	fingerprints []string
 	// sessionCertificates are more of them, which count only until they expire.
 	sessionCertificates []string
@@ -37,8 +37,8 @@ type login struct {
 
 type claims struct {
 	jwt.RegisteredClaims
-	Kind  string `json:"z_t,omitempty"`
-	Login string `json:"z_asid,omitempty"`
+	Kind       string `json:"z_t,omitempty"`
+	APISession string `json:"z_asid,omitempty"`
 
 	// Access and refresh tokens.
 	ConfigTypes   []string `json:"z_ct,omitempty"`
@@ -56,67 +56,67 @@ type claims struct {
 	Nonce string `json:"nonce,omitempty"`
 }
 
-// accepts reports whether a router takes a certificate with this login.
-func (l *login) accepts(cert *x509.Certificate) bool {
-	return slices.Contains(l.fingerprints, fingerprint(cert)) || slices.Contains(l.sessionCertificates, fingerprint(cert)) && time.Now().Before(cert.NotAfter)
+// accepts reports whether a router takes a certificate with this API session.
+func (s *apiSession) accepts(cert *x509.Certificate) bool {
+	return slices.Contains(s.fingerprints, fingerprint(cert)) || slices.Contains(s.sessionCertificates, fingerprint(cert)) && time.Now().Before(cert.NotAfter)
 }
 
-// EndLogins ends an identity's logins: their tokens get 401 and their router connections close. It may log in again.
-func (n *Network) EndLogins(identityID string) {
+// EndAPISessions ends an identity's API sessions: their tokens get 401 and their router connections close. It may log in again.
+func (n *Network) EndAPISessions(identityID string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, l := range n.logins {
-		if l.identity.id == identityID {
-			n.endLogin(l)
+	for _, s := range n.apiSessions {
+		if s.identity.id == identityID {
+			n.endAPISession(s)
 		}
 	}
 }
 
-// newLogin needs mu.
-func (n *Network) newLogin(id *identity, shown []*x509.Certificate, configTypes []string) *login {
-	l := &login{id: uuid.NewString(), identity: id, configTypes: configTypes, created: time.Now()}
+// newAPISession needs mu.
+func (n *Network) newAPISession(id *identity, shown []*x509.Certificate, configTypes []string) *apiSession {
+	s := &apiSession{id: uuid.NewString(), identity: id, configTypes: configTypes, created: time.Now()}
 	if len(shown) > 0 {
-		l.fingerprints = []string{fingerprint(shown[0])}
+		s.fingerprints = []string{fingerprint(shown[0])}
 	}
-	n.logins[l.id] = l
-	return l
+	n.apiSessions[s.id] = s
+	return s
 }
 
-// endLogin needs mu.
-func (n *Network) endLogin(l *login) {
-	delete(n.logins, l.id)
+// endAPISession needs mu.
+func (n *Network) endAPISession(s *apiSession) {
+	delete(n.apiSessions, s.id)
 	for link := range n.links {
-		if link.login == l {
+		if link.apiSession == s {
 			link.close()
 		}
 	}
 }
 
-// loginFor finds the login behind an access token or a legacy token, and says when that expires. It needs mu.
-func (n *Network) loginFor(token string) (*login, time.Time, error) {
+// apiSessionFor finds the API session behind an access token or a legacy token, and says when that expires. It needs mu.
+func (n *Network) apiSessionFor(token string) (*apiSession, time.Time, error) {
 	if strings.HasPrefix(token, "ey") {
-		l, parsed, err := n.parseToken(token, tokenAccess)
+		s, parsed, err := n.parseToken(token, tokenAccess)
 		if err != nil {
 			return nil, time.Time{}, err
 		}
-		return l, parsed.ExpiresAt.Time, nil
+		return s, parsed.ExpiresAt.Time, nil
 	}
-	for _, l := range n.logins {
-		if token == "" || l.legacyToken != token {
+	for _, s := range n.apiSessions {
+		if token == "" || s.legacyToken != token {
 			continue
 		}
-		if time.Now().After(l.legacyExpiry) {
-			n.endLogin(l)
+		if time.Now().After(s.legacyExpiry) {
+			n.endAPISession(s)
 			break
 		}
-		l.legacyExpiry = time.Now().Add(n.config.AccessTokenLife)
-		return l, l.legacyExpiry, nil
+		s.legacyExpiry = time.Now().Add(n.config.AccessTokenLife)
+		return s, s.legacyExpiry, nil
 	}
 	return nil, time.Time{}, errors.New("invalid api session")
 }
 
 // parseToken checks a JWT's signature, expiry and kind, and finds its login. It needs mu.
-func (n *Network) parseToken(token, kind string) (*login, *claims, error) {
+func (n *Network) parseToken(token, kind string) (*apiSession, *claims, error) {
 	parsed := new(claims)
 	if _, err := jwt.ParseWithClaims(token, parsed, func(*jwt.Token) (any, error) { return n.signer.Key.Public(), nil }); err != nil {
 		return nil, nil, err
@@ -124,26 +124,26 @@ func (n *Network) parseToken(token, kind string) (*login, *claims, error) {
 	if parsed.Kind != kind {
 		return nil, nil, fmt.Errorf("invalid token type: %s", parsed.Kind)
 	}
-	l := n.logins[parsed.Login]
-	if l == nil || n.revoked[parsed.ID] {
+	s := n.apiSessions[parsed.APISession]
+	if s == nil || n.revoked[parsed.ID] {
 		return nil, nil, errors.New("token has been revoked")
 	}
-	return l, parsed, nil
+	return s, parsed, nil
 }
 
-// claimsFor starts a token that speaks for a login. With no life it never expires.
-func (c *controller) claimsFor(l *login, kind string, life time.Duration) *claims {
+// claimsFor starts a token that speaks for a API session. With no life it never expires.
+func (c *controller) claimsFor(s *apiSession, kind string, life time.Duration) *claims {
 	now := time.Now()
-	made := &claims{Kind: kind, Login: l.id, RegisteredClaims: jwt.RegisteredClaims{
-		ID: uuid.NewString(), Issuer: c.url("/oidc"), Subject: l.identity.id,
+	made := &claims{Kind: kind, APISession: s.id, RegisteredClaims: jwt.RegisteredClaims{
+		ID: uuid.NewString(), Issuer: c.url("/oidc"), Subject: s.identity.id,
 		Audience: jwt.ClaimStrings{"openziti"}, IssuedAt: jwt.NewNumericDate(now),
 	}}
 	if life > 0 {
 		made.ExpiresAt = jwt.NewNumericDate(now.Add(life))
 	}
 	if kind == tokenAccess || kind == tokenRefresh {
-		made.ConfigTypes, made.Fingerprints = l.configTypes, l.fingerprints
-		made.Authenticator, made.Extendable, made.Renew = l.identity.authenticator, l.identity.CA == "", l.identity.renewalRequested
+		made.ConfigTypes, made.Fingerprints = s.configTypes, s.fingerprints
+		made.Authenticator, made.Extendable, made.Renew = s.identity.authenticator, s.identity.CA == "", s.identity.renewalRequested
 	}
 	return made
 }

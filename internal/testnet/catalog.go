@@ -97,7 +97,7 @@ func (c *controller) identityRouters(r caller) reply {
 
 func (c *controller) serviceRouters(r caller) reply {
 	if token := r.Header.Get("session-token"); token != "" {
-		if l, _, err := c.network.parseToken(token, tokenService); err != nil || l != r.login {
+		if owner, _, err := c.network.parseToken(token, tokenService); err != nil || owner != r.apiSession {
 			return codeUnauthorized.reply()
 		}
 	}
@@ -130,7 +130,7 @@ func (c *controller) createSession(r caller) reply {
 	case s.NoRouter:
 		return codeNoRouters.reply()
 	}
-	session := c.claimsFor(r.login, tokenService, 0)
+	session := c.claimsFor(r.apiSession, tokenService, 0)
 	session.Subject, session.Identity, session.Permission = s.id, r.identity.id, string(body.Type)
 	token, err := c.network.sign(session)
 	if err != nil {

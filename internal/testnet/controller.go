@@ -120,7 +120,7 @@ func (c *controller) locked(handler func(*http.Request) reply) http.Handler {
 // caller is an authenticated request.
 type caller struct {
 	*http.Request
-	*login
+	*apiSession
 	expires time.Time
 }
 
@@ -130,11 +130,11 @@ func (c *controller) private(handler func(caller) reply) func(*http.Request) rep
 		for _, header := range r.Header.Values("Authorization") { // the SDK may send an empty one as well
 			token = cmp.Or(token, strings.TrimSpace(strings.TrimPrefix(header, "Bearer")))
 		}
-		l, expires, err := c.network.loginFor(token)
+		s, expires, err := c.network.apiSessionFor(token)
 		if err != nil {
 			return codeUnauthorized.reply()
 		}
-		return handler(caller{r, l, expires})
+		return handler(caller{r, s, expires})
 	}
 }
 
@@ -181,9 +181,9 @@ func (c *controller) authenticate(r *http.Request) reply {
 	if id == nil {
 		return refusal
 	}
-	l := c.network.newLogin(id, r.TLS.PeerCertificates, body.ConfigTypes)
-	l.legacyToken, l.legacyExpiry = uuid.NewString(), time.Now().Add(c.network.config.AccessTokenLife)
-	return c.currentSession(caller{r, l, l.legacyExpiry})
+	s := c.network.newAPISession(id, r.TLS.PeerCertificates, body.ConfigTypes)
+	s.legacyToken, s.legacyExpiry = uuid.NewString(), time.Now().Add(c.network.config.AccessTokenLife)
+	return c.currentSession(caller{r, s, s.legacyExpiry})
 }
 
 func (c *controller) currentSession(r caller) reply {
@@ -201,7 +201,7 @@ func (c *controller) currentSession(r caller) reply {
 }
 
 func (c *controller) logOut(r caller) reply {
-	c.network.endLogin(r.login)
+	c.network.endAPISession(r.apiSession)
 	return data(struct{}{})
 }
 

@@ -133,7 +133,7 @@ func (n *Network) DeleteIdentity(id string) error {
 	if !found {
 		return fmt.Errorf("no identity %s", id)
 	}
-	n.EndLogins(id)
+	n.EndAPISessions(id)
 	return nil
 }
 

@@ -78,10 +78,10 @@ type Network struct {
 	binds       int
 	services    []*service // in order of id, which is the order of a listing
 	byName      map[string]*service
-	changed     time.Time         // when a service last changed
-	logins      map[string]*login // by id
-	grants      map[string]*grant // by id
-	revoked     map[string]bool   // ids of spent refresh tokens
+	changed     time.Time              // when a service last changed
+	apiSessions map[string]*apiSession // by id
+	grants      map[string]*grant      // by id
+	revoked     map[string]bool        // ids of spent refresh tokens
 	links       map[*link]bool
 	circuits    map[*circuit]bool
 	dials       []Dial
@@ -104,7 +104,7 @@ func Start(config Config) (*Network, error) {
 		identities:  map[string]*identity{},
 		byName:      map[string]*service{},
 		changed:     time.Now(),
-		logins:      map[string]*login{},
+		apiSessions: map[string]*apiSession{},
 		grants:      map[string]*grant{},
 		revoked:     map[string]bool{},
 		links:       map[*link]bool{},

@@ -24,9 +24,9 @@ const (
 
 // grant is an authorization code flow under way. Its login and code are set once the certificate has been shown.
 type grant struct {
-	query url.Values
-	login *login
-	code  string
+	query      url.Values
+	apiSession *apiSession
+	code       string
 }
 
 type tokenReply struct {
@@ -111,13 +111,13 @@ func (c *controller) logIn(r *http.Request) reply {
 		maps.Copy(answer.header, refusal.header)
 		return answer
 	}
-	g.login, g.code = c.network.newLogin(id, r.TLS.PeerCertificates, body.ConfigTypes), grantID+"."+rand.Text()
+	g.apiSession, g.code = c.network.newAPISession(id, r.TLS.PeerCertificates, body.ConfigTypes), grantID+"."+rand.Text()
 	return redirect(c.url("/oidc/authorize/callback?id=" + grantID))
 }
 
 func (c *controller) callback(r *http.Request) reply {
 	g := c.network.grants[r.FormValue("id")]
-	if g == nil || g.login == nil {
+	if g == nil || g.apiSession == nil {
 		return oauthFailure("interaction_required", "the user is not logged in")
 	}
 	return redirect(g.query.Get("redirect_uri") + "?" + url.Values{"code": {g.code}, "state": {g.query.Get("state")}}.Encode())
@@ -166,7 +166,7 @@ func refusedRefresh(err error) reply {
 func (c *controller) redeemCode(r *http.Request) reply {
 	id, _, _ := strings.Cut(r.FormValue("code"), ".")
 	g := c.network.grants[id]
-	if g == nil || g.login == nil || g.code != r.FormValue("code") {
+	if g == nil || g.apiSession == nil || g.code != r.FormValue("code") {
 		return oauthFailure("invalid_grant", "invalid code")
 	}
 	delete(c.network.grants, id)
@@ -177,17 +177,17 @@ func (c *controller) redeemCode(r *http.Request) reply {
 	if r.FormValue("redirect_uri") != g.query.Get("redirect_uri") {
 		return oauthFailure("invalid_grant", "redirect_uri does not correspond")
 	}
-	return c.issueTokens(g.login, g.query.Get("nonce"), false)
+	return c.issueTokens(g.apiSession, g.query.Get("nonce"), false)
 }
 
 // issueTokens answers a grant. An exchange that asks for an ID token gets it in the place of the access token.
-func (c *controller) issueTokens(l *login, nonce string, onlyID bool) reply {
+func (c *controller) issueTokens(s *apiSession, nonce string, onlyID bool) reply {
 	n := c.network
-	who := c.claimsFor(l, tokenID, n.config.AccessTokenLife)
-	who.Name, who.Nonce = l.identity.Name, nonce
+	who := c.claimsFor(s, tokenID, n.config.AccessTokenLife)
+	who.Name, who.Nonce = s.identity.Name, nonce
 	id, idErr := n.sign(who)
-	access, accessErr := n.sign(c.claimsFor(l, tokenAccess, n.config.AccessTokenLife))
-	refresh, refreshErr := n.sign(c.claimsFor(l, tokenRefresh, n.config.RefreshTokenLife))
+	access, accessErr := n.sign(c.claimsFor(s, tokenAccess, n.config.AccessTokenLife))
+	refresh, refreshErr := n.sign(c.claimsFor(s, tokenRefresh, n.config.RefreshTokenLife))
 	if errors.Join(idErr, accessErr, refreshErr) != nil {
 		return codeUnhandled.reply()
 	}

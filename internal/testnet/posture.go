@@ -49,7 +49,7 @@ func (s *service) admitsOS(system string) bool {
 
 // checkPosture is a router's check. It needs mu.
 func (l *link) checkPosture(s *service) error {
-	if l.login.legacyToken != "" || s.admitsOS(l.os) {
+	if l.apiSession.legacyToken != "" || s.admitsOS(l.os) {
 		return nil
 	}
 	return fmt.Errorf("1 policies failed: policy %s [%s] failed due to 1 error(s): posture check os [%[2]s] failed due to error(s): invalid os", s.Name, s.id)

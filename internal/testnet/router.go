@@ -38,10 +38,10 @@ type link struct {
 	close    context.CancelFunc
 
 	// The network's lock guards these.
-	login    *login
-	identity *identity
-	os       string      // as reported to this router
-	expiry   *time.Timer // nil for a legacy session
+	apiSession *apiSession
+	identity   *identity
+	os         string      // as reported to this router
+	expiry     *time.Timer // nil for a legacy session
 
 	// The data path uses these without the network's lock.
 	circuits syncMap[string, *linkEnd]             // ends with flow control, by circuit id alone, as in a real router
@@ -132,23 +132,23 @@ func (l *link) admit(token string) error {
 	n := l.router.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	login, expires, err := n.loginFor(token)
+	session, expires, err := n.apiSessionFor(token)
 	switch {
 	case err != nil:
 		return err
-	case login.legacyToken == "" && time.Since(expires.Add(-n.config.AccessTokenLife)) < l.router.currentQuirks().ClockBehind:
+	case session.legacyToken == "" && time.Since(expires.Add(-n.config.AccessTokenLife)) < l.router.currentQuirks().ClockBehind:
 		return errors.New("invalid token, invalid signature")
-	case l.login == nil && !login.accepts(shown):
+	case l.apiSession == nil && !session.accepts(shown):
 		return errors.New("invalid client certificate for api session")
-	case l.login != nil && (l.expiry == nil || login.legacyToken != ""):
+	case l.apiSession != nil && (l.expiry == nil || session.legacyToken != ""):
 		return errors.New("only a JWT can be updated")
-	case l.login != nil && login != l.login:
+	case l.apiSession != nil && session != l.apiSession:
 		return errors.New("failed to update a JWT based api session: api session id does not match")
 	}
-	l.login, l.identity, n.links[l] = login, login.identity, true
+	l.apiSession, l.identity, n.links[l] = session, session.identity, true
 	if l.expiry != nil {
 		l.expiry.Reset(time.Until(expires))
-	} else if login.legacyToken == "" {
+	} else if session.legacyToken == "" {
 		l.expiry = time.AfterFunc(time.Until(expires), l.close)
 	}
 	return nil

@@ -69,7 +69,7 @@ func (l *link) authorize(request *channel.Message, permission, making string) (*
 		return nil, fmt.Errorf("no controller available, cannot create %s", making)
 	}
 	owner, session, err := n.parseToken(string(request.Body), tokenService)
-	if err != nil || owner != l.login || l.ctx.Err() != nil {
+	if err != nil || owner != l.apiSession || l.ctx.Err() != nil {
 		return nil, errors.New("invalid session")
 	}
 	s := n.service(session.Subject)
@@ -80,7 +80,7 @@ func (l *link) authorize(request *channel.Message, permission, making string) (*
 		return nil, errors.New("invalid service")
 	case !s.permits(l.identity, permission):
 		return nil, errors.New("invalid session")
-	case !l.login.accepts(l.conn.ConnectionState().PeerCertificates[0]):
+	case !l.apiSession.accepts(l.conn.ConnectionState().PeerCertificates[0]):
 		return nil, errors.New("invalid api session")
 	case s.NoRouter:
 		return nil, errors.New("invalid edge router for session")

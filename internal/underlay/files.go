@@ -48,7 +48,8 @@ func parseResolvConf(text string) ResolvConf {
 		switch strings.ToLower(first) {
 		case "nameserver":
 			if addr, err := netip.ParseAddr(rest[0]); err == nil {
-				if addr = addr.Unmap(); addr.IsUnspecified() {
+				addr = addr.Unmap()
+				if addr.IsUnspecified() {
 					addr = netip.AddrFrom4([4]byte{127, 0, 0, 1}) // where libc's packets end up
 				}
 				conf.Nameservers = append(conf.Nameservers, addr)
@@ -56,7 +57,8 @@ func parseResolvConf(text string) ResolvConf {
 		case "search", "domain":
 			conf.Search = nil
 			for _, domain := range rest {
-				if domain = strings.Trim(domain, "."); isName(domain) {
+				domain = strings.Trim(domain, ".")
+				if isName(domain) {
 					conf.Search = append(conf.Search, domain)
 				}
 			}

@@ -33,7 +33,8 @@ func (h *handshakeTurns) take() bool {
 	if !h.availableLocked() {
 		return false
 	}
-	if h.taken++; h.taken == 1 {
+	h.taken++
+	if h.taken == 1 {
 		h.first = time.Now()
 	}
 	return true

@@ -78,7 +78,8 @@ func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls
 	if err != nil {
 		return nil, err
 	}
-	if config = config.Clone(); config == nil {
+	config = config.Clone()
+	if config == nil {
 		config = new(tls.Config)
 	}
 	config.ServerName = hop.Host
@@ -94,7 +95,8 @@ func (d *Dialer) DialTLS(ctx context.Context, hop Hop, config *tls.Config) (*tls
 		admit: turns.available,
 		try: func(ctx context.Context, _ int) (*attempt, error) {
 			a := &attempt{hop: hop, proxy: proxy, now: config.Time, turns: &turns}
-			if a.err = a.run(ctx, d, config); a.err != nil && Ended(ctx) {
+			a.err = a.run(ctx, d, config)
+			if a.err != nil && Ended(ctx) {
 				return nil, unfinished{a}
 			}
 			return a, nil
