@@ -33,6 +33,7 @@ func Buffered(conn net.Conn) net.Conn {
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		raw, _ := tcp.SyscallConn() // fails only for a nil conn
 		relay.LimitUnsent(raw, unsentLimit)
+		retransmitSoon(raw)
 		conn = rawio.Wrap(tcp)
 	}
 	return &socket{Conn: conn, in: bufio.NewReaderSize(conn, socketReadBuffer)}
