@@ -154,6 +154,15 @@ func (s *tcpSocket) checkReceiveBuffer() {
 	}
 }
 
+// growFor doubles the usual receive buffer if it cannot fill reads of this size, and the budget can lend the room.
+func (s *tcpSocket) growFor(read int) {
+	tooSmall := read > bufferSize && s.fixed && s.granted == receiveBuffer
+	if tooSmall && !s.account.Crowded() && s.account.Spare(memory.SocketGrowth, 1) >= receiveBuffer {
+		s.account.Hold(memory.SocketGrowth, receiveBuffer)
+		s.fixReceiveBuffer(2 * receiveBuffer)
+	}
+}
+
 // fixReceiveBuffer sets the receive buffer's size, which also stops the kernel from growing it.
 func (s *tcpSocket) fixReceiveBuffer(size int) {
 	s.granted, s.fixed = size, true

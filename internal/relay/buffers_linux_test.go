@@ -69,3 +69,28 @@ func TestAShedStreamIsReset(t *testing.T) {
 		t.Errorf("ended with %v, after %d flows were shed, and %d bytes are used", err, len(shed), budget.Used())
 	}
 }
+
+func TestReceiveBuffersGrowForLargeReadsOnlyWhileTheBudgetLends(t *testing.T) {
+	const size, flows = 24 << 20, 22 // the pool is a twelfth of the budget, and that many flows do not crowd it
+	budget := memory.NewBudgetOf(size, func() {})
+	grown := 0
+	for range flows {
+		_, local := tcpPair(t)
+		socket, err := newTCPSocket(local, budget.Open(func() {}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		socket.fixReceiveBuffer(receiveBuffer)
+		socket.growFor(bufferSize)
+		if got := receiveBufferSize(socket.raw); got != receiveBuffer {
+			t.Fatalf("the usual reads grew the buffer to %d", got)
+		}
+		socket.growFor(maxRead)
+		if receiveBufferSize(socket.raw) > receiveBuffer {
+			grown++
+		}
+	}
+	if grown == 0 || grown*(receiveBuffer-memory.Allowance) > size/12 {
+		t.Errorf("%d of %d buffers grew", grown, flows)
+	}
+}

@@ -11,10 +11,14 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
 )
 
-// bufferSize holds the largest datagram.
-const bufferSize = 64 << 10
+const (
+	// bufferSize holds the largest datagram.
+	bufferSize = 64 << 10
+	// maxRead is the most that one read takes, for a circuit that has room for more than bufferSize.
+	maxRead = 2 * bufferSize
+)
 
-var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+var buffers = sync.Pool{New: func() any { return new([maxRead]byte) }}
 
 // errNoRoom says that a socket has data, which was left there because the circuit has no room for it.
 var errNoRoom = errors.New("no room")
@@ -26,7 +30,8 @@ type reader struct {
 	room    func() int
 	attempt func(fd uintptr) bool
 
-	buffer *[bufferSize]byte
+	buffer *[maxRead]byte
+	limit  int // the room that the last read had
 	n      int
 	err    error
 }
@@ -35,7 +40,7 @@ type reader struct {
 func newReader(raw syscall.RawConn, room func() int) *reader {
 	r := &reader{raw: raw, room: room}
 	r.attempt = func(fd uintptr) bool {
-		r.buffer = buffers.Get().(*[bufferSize]byte)
+		r.buffer = buffers.Get().(*[maxRead]byte)
 		r.n, r.err = r.receive(fd)
 		if r.err != nil {
 			r.release()
@@ -49,8 +54,9 @@ func newReader(raw syscall.RawConn, room func() int) *reader {
 func anyRoom() int { return bufferSize }
 
 func (r *reader) receive(fd uintptr) (int, error) {
-	if room := r.room(); room > 0 {
-		return rawio.Read(fd, r.buffer[:room])
+	r.limit = min(r.room(), maxRead)
+	if r.limit > 0 {
+		return rawio.Read(fd, r.buffer[:r.limit])
 	}
 	// The end of a stream and a reset need no room.
 	n, err := rawio.Peek(fd, r.buffer[:1])

@@ -146,6 +146,7 @@ func (s *stream) upload() error {
 			return s.far.CloseWrite()
 		}
 		s.socket.didRead(len(data))
+		s.socket.growFor(in.limit)
 		_, err = s.far.Write(data)
 		in.release()
 		if err != nil {

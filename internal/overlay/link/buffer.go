@@ -6,7 +6,7 @@ import "sync"
 // little more than the memory budget counts for it.
 const bufferStep = 256
 
-var bufferPools [(headroom+usualPayload)/bufferStep + 2]sync.Pool
+var bufferPools [(tagBlock+bulkMessage+macSize)/bufferStep + 2]sync.Pool
 
 // buffer holds a payload's data, behind the headroom that the cipher needs. A nil buffer holds no data.
 type buffer struct{ bytes []byte }

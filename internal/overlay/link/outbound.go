@@ -20,6 +20,10 @@ const (
 	// is short of memory. Both are multiples of 8, for which the cipher is fastest.
 	largeMessage = 64<<10 - 256
 	smallMessage = 12 << 10
+	// bulkMessage spares a router a good part of its work for each message. It is sent only behind bulkAbove bytes in
+	// flight, so only to a peer that has memory to spare, and never as the first after a pause.
+	bulkMessage = 128<<10 - 256
+	bulkAbove   = 512 << 10
 	// repeatToFullPeer is the least time between two copies of a payload that a full peer leaves unacknowledged.
 	repeatToFullPeer = 10 * time.Second
 )
@@ -76,8 +80,11 @@ func (out *outbound) affordable() int {
 }
 
 func (out *outbound) messageSize() int {
-	if out.peerBuffered >= peerRoom-1 || min(out.window.size, out.affordable()) <= minWindow {
+	switch {
+	case out.peerBuffered >= peerRoom-1 || min(out.window.size, out.affordable()) <= minWindow:
 		return smallMessage
+	case out.inFlight >= bulkAbove:
+		return bulkMessage
 	}
 	return largeMessage
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 )
 
 // upload sends on a new circuit as the relay would, until the test ends. It returns a way to measure the rate.
@@ -12,7 +14,7 @@ func upload(r *router) (bytesInNextSecond func() int64) {
 	dialed, hosted := r.pair(false)
 	var arrived atomic.Int64
 	go func() {
-		for message, err := make([]byte, largeMessage), error(nil); err == nil; {
+		for message, err := make([]byte, bulkMessage), error(nil); err == nil; {
 			dialed.AwaitRoom()
 			_, err = dialed.Write(message[:dialed.Room()])
 		}
@@ -37,6 +39,55 @@ func TestTheWindowFillsALongPath(t *testing.T) {
 		measure()
 		if got := measure(); got < 57e6 {
 			t.Errorf("%d bytes a second", got)
+		}
+	})
+}
+
+func TestFastUploadsThatStallInTurnStayWithinTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const budget = 24 << 20
+		r := newRouterWithin(t, memory.NewBudgetOf(budget, func() { t.Error("a flow was shed") }))
+		r.set(func() { r.rate, r.delay = 200e6, 10*time.Millisecond })
+		const readAtFirst = 2 << 20
+		data := noise(1, 4<<20)
+		var stalled []*Circuit
+		rest := map[*Circuit][]byte{}
+		// Flows are added until memory is so short that one sends no bulk message.
+		for sentBulk := new(atomic.Bool); len(stalled) == 0 || sentBulk.Swap(false); {
+			if len(stalled)*bulkMessage > budget/6 {
+				t.Fatalf("%d flows may hold a bulk message each, which is more than the pool", len(stalled))
+			}
+			dialed, hosted := r.pair(false)
+			go func() {
+				for left := data; len(left) > 0; {
+					dialed.AwaitRoom()
+					size := min(dialed.Room(), len(left))
+					if size > largeMessage {
+						sentBulk.Store(true)
+					}
+					_, _ = dialed.Write(left[:size])
+					left = left[size:]
+				}
+				_ = dialed.Close()
+			}()
+			read := 0
+			for read < readAtFirst {
+				message, err := hosted.Next()
+				if err != nil || read == 0 && len(message) > largeMessage {
+					t.Fatalf("a message of %d bytes after %d: %v", len(message), read, err)
+				}
+				read += len(message)
+			}
+			stalled, rest[hosted] = append(stalled, hosted), data[read:]
+			time.Sleep(time.Second)
+		}
+		time.Sleep(2 * peerTimeout)
+		if len(stalled) == 1 {
+			t.Error("a fast upload sent no bulk message")
+		}
+		for _, hosted := range stalled {
+			wantWhole(t, hosted, rest[hosted])
+			hosted.Abort()
 		}
 	})
 }
