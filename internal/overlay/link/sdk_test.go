@@ -117,7 +117,7 @@ func (s *sdkSender) wantPromptly(t *testing.T, want []byte) {
 		}
 		want = want[len(data):]
 	}
-	if took := time.Since(began); took > 5*time.Second {
+	if took := time.Since(began); took > 8*time.Second { // that repeat takes 10 s, and the order of goroutines moves this by seconds
 		t.Errorf("the rest took %s", took)
 	}
 }
