@@ -44,7 +44,7 @@ func (s *APISession) loginOIDC(ctx context.Context, to *controller, with proof) 
 		return err
 	}
 	loginPage, err := url.Parse(redirect.Header.Get("Location"))
-	if err != nil || !loginPage.Query().Has(authRequestParam) {
+	if err != nil || loginPage.Query().Get(authRequestParam) == "" {
 		return errors.New("it started the OIDC login with no request id")
 	}
 	code, err := s.present(ctx, to, with, loginPage.Query().Get(authRequestParam), state)
