@@ -10,25 +10,14 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/loopback"
 )
 
 func pair(t *testing.T) (ours *Conn, theirs *net.TCPConn) {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	dialled, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	accepted, err := listener.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { dialled.Close(); accepted.Close() })
-	return Wrap(dialled.(*net.TCPConn)), accepted.(*net.TCPConn)
+	dialled, accepted := loopback.Pair(t)
+	return Wrap(dialled), accepted
 }
 
 func TestMoreThanTheSocketHoldsArrivesWhole(t *testing.T) {

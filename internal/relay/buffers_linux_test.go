@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/loopback"
 )
 
 // stallDirect starts a direct stream, runs data through it fast in both directions, and then stalls both.
 func stallDirect(t *testing.T, budget *memory.Budget) (sockets [2]*net.TCPConn, result <-chan error) {
-	app, local := tcpPair(t)
-	server, remote := tcpPair(t)
+	app, local := loopback.Pair(t)
+	server, remote := loopback.Pair(t)
 	far, err := Direct(remote, budget)
 	if err != nil {
 		t.Fatal(err)
@@ -75,7 +76,7 @@ func TestReceiveBuffersGrowForLargeReadsOnlyWhileTheBudgetLends(t *testing.T) {
 	budget := memory.NewBudgetOf(size, func() {})
 	grown := 0
 	for range flows {
-		_, local := tcpPair(t)
+		_, local := loopback.Pair(t)
 		socket, err := newTCPSocket(local, budget.Open(func() {}))
 		if err != nil {
 			t.Fatal(err)

@@ -3,32 +3,21 @@ package relay
 import (
 	"errors"
 	"io"
-	"net"
 	"testing"
 	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/loopback"
 )
 
 func TestADirectResetThatAWriteSawIsNotACleanEnd(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	conn, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	conn, peer := loopback.Pair(t)
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	far, err := Direct(conn.(*net.TCPConn), nil)
+	far, err := Direct(conn, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer far.Abort()
-	peer, err := listener.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
-	Reset(peer.(*net.TCPConn))
+	Reset(peer)
 	for err == nil {
 		_, err = far.Write([]byte("x"))
 	}

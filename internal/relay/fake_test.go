@@ -83,20 +83,3 @@ func (c *circuit) Close() error {
 func (c *circuit) Abort()                { c.stop(true) }
 func (c *circuit) Done() <-chan struct{} { return c.done }
 func (c *circuit) OnLoss(func(error))    {}
-
-// tcpPair returns an application's socket and the relay's.
-func tcpPair(t testing.TB) (app, local *net.TCPConn) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	if app, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr)); err == nil {
-		local, err = listener.AcceptTCP()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _, _ = app.Close(), local.Close() })
-	return app, local
-}

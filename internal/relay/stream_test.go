@@ -8,10 +8,12 @@ import (
 	"net"
 	"syscall"
 	"testing"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/loopback"
 )
 
 func startStream(ctx context.Context, t testing.TB, far *circuit) (app *net.TCPConn, meter *Meter, result chan error) {
-	app, local := tcpPair(t)
+	app, local := loopback.Pair(t)
 	meter, result = &Meter{Parent: &Meter{}}, make(chan error, 1)
 	go func() { result <- Stream(ctx, local, far, meter) }()
 	return app, meter, result

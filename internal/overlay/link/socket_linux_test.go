@@ -2,25 +2,18 @@ package link
 
 import (
 	"errors"
-	"net"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/testnet/loopback"
 )
 
 func TestALinksSocketIsSetUpForSmallRequests(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	conn, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	conn, _ := loopback.Pair(t)
 	defer Buffered(conn).Close()
-	raw, _ := conn.(*net.TCPConn).SyscallConn()
-	err = raw.Control(func(fd uintptr) {
+	raw, _ := conn.SyscallConn()
+	err := raw.Control(func(fd uintptr) {
 		if got, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT); got != unsentLimit {
 			t.Errorf("%d bytes may wait unsent: %v", got, err)
 		}
