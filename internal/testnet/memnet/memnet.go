@@ -112,7 +112,14 @@ func (l *listener) Close() error {
 		delete(l.network.listeners, l.at)
 		close(l.closed)
 	}
-	return nil
+	for {
+		select {
+		case unaccepted := <-l.conns: // as a kernel does, or their dialers would wait for ever
+			_ = unaccepted.Close()
+		default:
+			return nil
+		}
+	}
 }
 
 func (l *listener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.at) }
