@@ -96,7 +96,7 @@ func (s *slot) open(ctx context.Context, plan slotPlan) (*routerConn, error) {
 	began := time.Now()
 	opened, err := link.Open(ctx, socket, link.Config{
 		IdentityID: certificate.Leaf.Subject.CommonName, Token: token.Text, Posture: plan.posture, Budget: s.pool.budget,
-		Crowded: &s.pool.crowded, AnyBusy: func() bool { return s.pool.anyConn((*routerConn).Busy) },
+		Crowded: &s.pool.crowded, SmallFlows: &s.pool.smallFlows, AnyBusy: func() bool { return s.pool.anyConn((*routerConn).Busy) },
 		Changed: func() {
 			if accepted.Load() {
 				s.wake.Send()

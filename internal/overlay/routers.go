@@ -36,6 +36,8 @@ type routerPool struct {
 	changed retry.Broadcast
 	// crowded fires when another of a slot's connections may have become the best one for a service.
 	crowded retry.Broadcast
+	// smallFlows tells the bulk transfers of all connections when to yield.
+	smallFlows retry.Demand
 	// life is a context that ends when run does. tasks has a goroutine for each slot and each connection.
 	life  context.Context
 	end   context.CancelFunc

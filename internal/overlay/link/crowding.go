@@ -15,6 +15,7 @@ const (
 type bulkMeter struct {
 	since time.Time
 	bytes int
+	bulk  bool // the last whole measurement showed a bulk transfer
 }
 
 // add counts a payload, and reports whether that shows a bulk transfer.
@@ -22,9 +23,9 @@ func (m *bulkMeter) add(size int, now time.Time) (bulk bool) {
 	m.bytes += size
 	took := now.Sub(m.since)
 	if took > bulkWindow {
-		*m = bulkMeter{now, size}
+		*m = bulkMeter{since: now, bytes: size}
 	} else if bulk = m.bytes >= bulkBytes && took >= bulkAtLeast; bulk {
-		*m = bulkMeter{since: now}
+		*m = bulkMeter{since: now, bulk: true}
 	}
 	return bulk
 }
@@ -32,6 +33,7 @@ func (m *bulkMeter) add(size int, now time.Time) (bulk bool) {
 // noteData counts a payload that the circuit has sent or received. The caller holds c.mu.
 func (c *Circuit) noteData(size int, now time.Time) {
 	if !c.meter.add(size, now) {
+		c.noteSmall(size, now)
 		return
 	}
 	l := c.link

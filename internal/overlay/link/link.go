@@ -32,6 +32,7 @@ type Link struct {
 	conn         net.Conn
 	changed      func()
 	crowded      *retry.Broadcast
+	smallFlows   *retry.Demand
 	anyBusy      func() bool
 	rtt          atomic.Int64
 	budget       *memory.Budget
@@ -70,7 +71,7 @@ func newLink(conn net.Conn, config Config) *Link {
 		conn: conn, changed: config.Changed, crowded: cmp.Or(config.Crowded, new(retry.Broadcast)), anyBusy: config.AnyBusy, budget: config.Budget,
 		work: retry.NewNudge(), wrote: retry.NewNudge(), measured: retry.NewNudge(), done: make(chan struct{}), stall: make(chan struct{}),
 		replies: map[int32]chan *channel.Message{}, circuits: map[uint32]*Circuit{}, bindings: map[uint32]*Binding{},
-		byService: map[string]int{},
+		byService: map[string]int{}, smallFlows: cmp.Or(config.SmallFlows, new(retry.Demand)),
 	}
 }
 

@@ -31,6 +31,8 @@ type Config struct {
 	Changed func()
 	// Crowded, if set, fires when the link turns Busy.
 	Crowded *retry.Broadcast
+	// SmallFlows, if set, is shared by the links of the pod. They note there each use of a flow that is no bulk transfer.
+	SmallFlows *retry.Demand
 	// AnyBusy, if set, reports whether any link of the pod is Busy.
 	AnyBusy func() bool
 }

@@ -62,6 +62,7 @@ func (c *Circuit) receivePayload(p payload) {
 	}
 	wasOpen, next, now := c.in.end == nil, c.in.next, time.Now()
 	c.noteData(p.body.size(), now)
+	c.in.yielding = c.yields(now) && fastInLockstep(p.body.size(), c.out.window.pathRTT)
 	c.in.accept(p, now)
 	if c.in.next != next {
 		c.timer.atGap = 0
@@ -82,6 +83,7 @@ func (c *Circuit) receiveAck(ack pace.Ack) {
 	defer c.mu.Unlock()
 	now := time.Now()
 	c.timer.silent = 0
+	c.out.window.yielding = c.yields(now)
 	if c.out.acknowledge(ack, now) {
 		c.timer.progress = true
 		if c.firstAckAt.IsZero() {

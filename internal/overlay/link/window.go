@@ -22,6 +22,7 @@ type window struct {
 	pathRTT   time.Duration // the shortest seen, which is the path with no queue; 0 until the first
 	atMinimum int           // how many round trips in a row were measured with the smallest window
 	shrunkAt  time.Time     // at the latest loss
+	yielding  bool          // to small flows, so no queueSlack is allowed above yieldWindow
 }
 
 func (w *window) measured(rtt time.Duration) {
@@ -38,7 +39,7 @@ func (w *window) measured(rtt time.Duration) {
 // acknowledged applies the arrival of a payload of this cost, which took rtt. inFlight includes it.
 func (w *window) acknowledged(cost, inFlight int, rtt time.Duration) {
 	switch {
-	case rtt > 2*w.pathRTT+queueSlack: // we have built a queue
+	case rtt > 2*w.pathRTT+queueSlack, rtt > 2*w.pathRTT && w.yielding && w.size > yieldWindow: // we have built a queue
 		w.size -= cost / 2
 	case inFlight < w.size/4: // the sender does not use the window that it has
 	case w.shrunkAt.IsZero(): // no loss yet, so it doubles in each round trip

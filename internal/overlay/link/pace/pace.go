@@ -33,6 +33,7 @@ type Buffer struct {
 	TooLarge bool // the payload that the reader waits for does not fit in the budget
 	Finished bool // the end of the stream has arrived, though payloads before it may be missing
 	Ended    bool // the stream is complete or broken, so no further payload is of use
+	Yielding bool // the circuit is to leave the router time for other flows
 }
 
 // Payload is what a Pacer needs to know of a payload.

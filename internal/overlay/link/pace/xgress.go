@@ -100,7 +100,7 @@ func (x *xgressPacer) kept(p Payload, b Buffer) {
 	} else {
 		x.acks = append(x.acks, p.Sequence)
 	}
-	mayWait := p.Fate == InOrder && x.speed == open && !b.Finished && p.Size < SmallMessage && len(x.acks) < AckEvery
+	mayWait := p.Fate == InOrder && x.speed == open && p.Size < SmallMessage && len(x.acks) < AckEvery
 	x.ackNow = x.ackNow || !mayWait
 	x.Read(b)
 }
@@ -134,13 +134,13 @@ func (x *xgressPacer) mustStop(b Buffer) bool {
 	return b.Held > stopAbove
 }
 
-// mayOpen reports whether the pool could take what an open window brings if the reader stalls.
+// mayOpen reports whether the circuit may have an open window, and the pool could take what that brings if the reader stalls.
 func (x *xgressPacer) mayOpen(b Buffer) bool {
 	fraction := unprovenFraction
 	if b.Proven {
 		fraction = provenFraction
 	}
-	return x.smallInARow == smallRun || x.account.Spare(memory.Received, fraction) > 0
+	return x.smallInARow == smallRun || !b.Yielding && x.account.Spare(memory.Received, fraction) > 0
 }
 
 func (x *xgressPacer) Due() (now, soon bool) { return x.ackNow, x.ackNow || len(x.acks) > 0 }

@@ -1,0 +1,37 @@
+package link
+
+import (
+	"time"
+
+	"github.com/ziti-sidecar/ziti-sidecar/internal/overlay/link/pace"
+)
+
+// On a fast line a bulk transfer keeps the router busy, which then answers all of its links late. So while the pod's
+// small flows are in use, a bulk transfer yields: it keeps so little in flight that the router has moments to spare.
+
+const (
+	// yieldFor is how long that lasts after a small message. It outlasts the pause between two of a model's tokens.
+	yieldFor = 250 * time.Millisecond
+	// yieldWindow is the least window that a sender yields to.
+	yieldWindow = 192 << 10
+	// A receiver can yield only by taking one payload in each round trip. It does so if that still brings yieldRate
+	// bytes a second, which is 400 Mbit/s.
+	yieldRate = 50e6
+)
+
+// noteSmall follows each payload that the circuit has sent or received. The caller holds c.mu.
+func (c *Circuit) noteSmall(size int, now time.Time) {
+	if size < pace.SmallMessage && !c.meter.bulk && !c.link.smallFlows.NotedSince(now.Add(-yieldFor/8)) { // Note allocates
+		c.link.smallFlows.Note()
+	}
+}
+
+// yields reports whether the circuit is a bulk transfer beside small flows. The caller holds c.mu.
+func (c *Circuit) yields(now time.Time) bool {
+	return c.meter.bulk && c.link.smallFlows.NotedSince(now.Add(-yieldFor))
+}
+
+// fastInLockstep reports whether a payload of this size in each round trip makes yieldRate.
+func fastInLockstep(size int, pathRTT time.Duration) bool {
+	return pathRTT > 0 && float64(size) >= yieldRate*pathRTT.Seconds()
+}
