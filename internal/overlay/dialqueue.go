@@ -68,10 +68,11 @@ func (s *serviceQueue) leave() {
 
 // takePlace waits up to patience for an attempt's turn. It returns the function that frees the place, or nil.
 func (s *serviceQueue) takePlace(ctx context.Context, patience time.Duration) (free func()) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
+	late := time.After(patience)
 	select {
 	case s.limit <- struct{}{}:
+	case <-late:
+		return nil
 	case <-ctx.Done():
 		return nil
 	}
@@ -80,10 +81,11 @@ func (s *serviceQueue) takePlace(ctx context.Context, patience time.Duration) (f
 		return func() { <-s.own; <-s.limit }
 	case s.queue.shared <- struct{}{}:
 		return func() { <-s.queue.shared; <-s.limit }
+	case <-late:
 	case <-ctx.Done():
-		<-s.limit
-		return nil
 	}
+	<-s.limit
+	return nil
 }
 
 // longestPause grows with the number of the service's dials, so that together they retry some 35 times a second at most.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,12 +32,11 @@ func Stream(ctx context.Context, local *net.TCPConn, far Circuit, meter *Meter) 
 }
 
 func newStream(ctx context.Context, local *net.TCPConn, far Circuit, meter *Meter) *stream {
-	s := &stream{local: newTCPSocket(local, far.Account()), far: far, meter: meter, uploaded: make(chan error, 1), ended: make(chan error, 1)}
-	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	s := &stream{ctx: ctx, local: newTCPSocket(local, far.Account()), far: far, meter: meter, uploaded: make(chan error, 1), ended: make(chan error, 1)}
 	// With a linger of 0 every close is a reset, even the kernel's after a SIGKILL. finish undoes this for a clean end.
 	_ = local.SetLinger(0)
-	s.unwatch = context.AfterFunc(s.ctx, s.abort)
-	far.Account().OnShed(func() { s.cancel(memory.ErrShed) })
+	s.unwatch = context.AfterFunc(ctx, func() { s.reset(context.Cause(ctx)) })
+	far.Account().OnShed(func() { s.reset(memory.ErrShed) })
 	far.OnLoss(s.resetSoon)
 	s.resume = func() {
 		if err := s.download(); !errors.Is(err, ErrPaused) {
@@ -48,7 +48,6 @@ func newStream(ctx context.Context, local *net.TCPConn, far Circuit, meter *Mete
 
 // end follows the download, which returned err. It closes both sides, and returns the stream's outcome.
 func (s *stream) end(err error) error {
-	defer s.cancel(nil)
 	defer s.abort()
 	defer s.unwatch()
 	if err == nil || errors.Is(err, syscall.EPIPE) {
@@ -56,6 +55,9 @@ func (s *stream) end(err error) error {
 	}
 	if err == nil {
 		return nil
+	}
+	if why := s.resetBy.Load(); why != nil {
+		return *why
 	}
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
@@ -83,9 +85,9 @@ type stream struct {
 	meter *Meter
 	lost  sync.Once
 
-	ctx     context.Context // its end aborts the stream, until unwatch
-	cancel  context.CancelCauseFunc
+	ctx     context.Context // its end resets the stream, until unwatch
 	unwatch func() bool
+	resetBy atomic.Pointer[error] // the first cause that reset was given
 
 	resume          func() // goes on with the download, and ends the stream after it
 	uploaded, ended chan error
@@ -96,9 +98,14 @@ func (s *stream) abort() {
 	_ = s.local.Close()
 }
 
+func (s *stream) reset(why error) {
+	s.resetBy.CompareAndSwap(nil, &why)
+	s.abort()
+}
+
 // resetSoon resets the stream after lossGrace, unless it has ended by then.
 func (s *stream) resetSoon(why error) {
-	s.lost.Do(func() { time.AfterFunc(lossGrace, func() { s.cancel(why) }) })
+	s.lost.Do(func() { time.AfterFunc(lossGrace, func() { s.reset(why) }) })
 }
 
 // finish waits for the upload once the download is over, and closes both sides cleanly if nothing was lost.
@@ -173,7 +180,7 @@ func (s *stream) readFailed(err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) { // set by finish
 		return nil
 	}
-	s.cancel(err)
+	s.reset(err)
 	return err
 }
 
