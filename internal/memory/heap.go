@@ -16,15 +16,14 @@ import (
 const (
 	// limitFraction leaves the rest of the container's limit to the binary's own pages and the kernel's bookkeeping.
 	limitFraction = 0.8
-	// headroom is the garbage that may gather between collections under load. The live heap is so small that Go's
-	// default would collect many times a second, which costs CPU.
-	headroom = 24 << 20
+	// restingPercent is the GC percentage without load. At half of Go's default, an idle sidecar's heap is 2 MiB and not 4.
+	restingPercent = 50
+	// With more than busyCollections between two beats the sidecar is under load, and collecting so often costs CPU.
+	// It then lets headroom bytes of garbage gather between collections.
+	busyCollections = 10
+	headroom        = 24 << 20
 	// smallestHeap is the least heap size that the runtime applies the GC percentage to.
 	smallestHeap = 4 << 20
-	// busyInterval is the time between two collections under which the sidecar counts as under load.
-	busyInterval = 100 * time.Millisecond
-	// idleCheck is how often to look whether the load has ended.
-	idleCheck = 5 * time.Second
 	// The end of fewGoroutines frees too little memory to give back.
 	fewGoroutines = 100
 )
@@ -38,42 +37,38 @@ var processLimit = sync.OnceValue(func() int64 {
 	return debug.SetMemoryLimit(-1)
 })
 
-// TuneHeap spaces out collections under load, and gives memory back to the kernel once the load has ended. It runs
-// until ctx ends, and leaves the GC percentage alone if GOGC is set.
-func TuneHeap(ctx context.Context, log *slog.Logger) {
+// TuneHeap keeps the heap small at rest, spaces out collections under load, and gives memory back to the kernel once
+// the load has ended. It runs until ctx ends, and leaves the GC percentage alone if GOGC is set. untilBeat is the time
+// until it next looks at the load, which should be a few seconds.
+func TuneHeap(ctx context.Context, untilBeat func() time.Duration, log *slog.Logger) {
 	if limit := processLimit(); limit < unlimited {
 		log.Debug("memory limit", "bytes", limit)
 	}
-	_, fixed := os.LookupEnv("GOGC")
+	setPercent := func(percent int) {
+		if _, fixed := os.LookupEnv("GOGC"); !fixed {
+			debug.SetGCPercent(percent)
+		}
+	}
+	setPercent(restingPercent)
 	collected := make(chan struct{}, 1)
 	notifyCollection(collected)
-	check := time.NewTicker(idleCheck)
-	defer check.Stop()
 	var p policy
-	for {
+	for beat := time.After(untilBeat()); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-collected:
 			notifyCollection(collected)
-			if p.atRest() {
-				check.Reset(idleCheck)
+			if percent, changed := p.collected(liveHeap()); changed {
+				setPercent(percent)
 			}
-			if percent, changed := p.collected(time.Now(), liveHeap()); changed && !fixed {
-				debug.SetGCPercent(percent)
+		case <-beat:
+			beat = time.After(untilBeat())
+			if p.burstEnded(runtime.NumGoroutine()) {
+				setPercent(restingPercent)
+				runtime.GC() // a sync.Pool frees its buffers only at the second collection
+				debug.FreeOSMemory()
 			}
-		case <-check.C:
-			if !p.burstEnded(runtime.NumGoroutine()) {
-				if p.atRest() { // an idle pod need not wake for this until its next collection
-					check.Stop()
-				}
-				continue
-			}
-			if !fixed {
-				debug.SetGCPercent(100)
-			}
-			runtime.GC() // a sync.Pool frees its buffers only at the second collection
-			debug.FreeOSMemory()
 		}
 	}
 }
@@ -89,37 +84,29 @@ func liveHeap() uint64 {
 	return sample[0].Value.Uint64()
 }
 
-// policy tells from the pace of collections whether the sidecar is under load.
+// policy tells from the number of collections whether the sidecar is under load.
 type policy struct {
-	last       time.Time // of the latest collection
-	percent    int       // 0 while it is the default
-	recent     int       // collections since the last check
-	burst      bool      // there has been load since memory was last given back
-	goroutines int       // the most since memory was last given back
+	percent    int // 0 until there is load
+	recent     int // collections since the last beat
+	goroutines int // the most since memory was last given back
 }
 
 // collected records a collection that left live bytes, and returns the GC percentage to use from then on.
-func (p *policy) collected(now time.Time, live uint64) (percent int, changed bool) {
-	busy := now.Sub(p.last) < busyInterval
-	p.last = now
+func (p *policy) collected(live uint64) (percent int, changed bool) {
 	p.recent++
-	p.burst = p.burst || busy || p.recent > 2
-	if !busy && p.percent == 0 {
-		return 0, false
+	if p.recent <= busyCollections && p.percent == 0 {
+		return restingPercent, false
 	}
 	percent = max(100, int(100*headroom/max(live, smallestHeap))/50*50)
 	changed, p.percent = percent != p.percent, percent
 	return percent, changed
 }
 
-// atRest reports whether there is nothing to give back, and no sign of load since the last check.
-func (p *policy) atRest() bool { return !p.burst && p.recent == 0 && p.goroutines < fewGoroutines }
-
-// burstEnded reports whether to give memory back: collections have stopped after a burst, or most flows have ended.
+// burstEnded is asked at each beat whether to give memory back: collections have stopped after load, or most flows have ended.
 func (p *policy) burstEnded(goroutines int) bool {
 	quiet := p.recent <= 1
 	p.recent, p.goroutines = 0, max(p.goroutines, goroutines)
-	if !quiet || !p.burst && p.goroutines < 2*goroutines+fewGoroutines {
+	if !quiet || p.percent == 0 && p.goroutines < 2*goroutines+fewGoroutines {
 		return false
 	}
 	*p = policy{goroutines: goroutines}

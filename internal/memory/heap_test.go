@@ -1,28 +1,28 @@
 package memory
 
-import (
-	"testing"
-	"time"
-)
+import "testing"
 
-func TestOnlyQuickCollectionsWidenTheHeap(t *testing.T) {
+func TestOnlyManyCollectionsInOneBeatWidenTheHeap(t *testing.T) {
 	var p policy
-	now := time.Now()
+	for range 3 {
+		p.burstEnded(20)
+		for range busyCollections {
+			if percent, changed := p.collected(2 << 20); changed {
+				t.Fatalf("a light load got %d%%", percent)
+			}
+		}
+	}
 	for _, step := range []struct {
-		after   time.Duration
 		live    uint64
 		percent int
 		changed bool
 	}{
-		{time.Minute, 2 << 20, 0, false},
-		{time.Second, 2 << 20, 0, false},
-		{20 * time.Millisecond, 2 << 20, 600, true},
-		{time.Second, 3 << 20, 600, false},
-		{time.Second, 12 << 20, 200, true},
-		{time.Second, 500 << 20, 100, true},
+		{2 << 20, 600, true},
+		{3 << 20, 600, false},
+		{12 << 20, 200, true},
+		{500 << 20, 100, true},
 	} {
-		now = now.Add(step.after)
-		if percent, changed := p.collected(now, step.live); percent != step.percent || changed != step.changed {
+		if percent, changed := p.collected(step.live); percent != step.percent || changed != step.changed {
 			t.Errorf("%+v: got %d, %t", step, percent, changed)
 		}
 	}
@@ -33,8 +33,8 @@ func TestMemoryIsGivenBackOnceAfterABurst(t *testing.T) {
 	if p.burstEnded(20) {
 		t.Error("an idle process was collected")
 	}
-	for i := range 10 {
-		p.collected(time.Unix(0, 0).Add(time.Duration(i)*time.Millisecond), 1<<20)
+	for range 2 * busyCollections {
+		p.collected(1 << 20)
 	}
 	if p.burstEnded(20) {
 		t.Error("collected during the burst")

@@ -21,10 +21,7 @@ func OnBeat(pause time.Duration) time.Duration {
 	return pause - sinceBeat(time.Now().Add(pause))
 }
 
-// NextBeat is the time of the next beat.
-func NextBeat() time.Time {
-	now := time.Now()
-	return now.Add(Beat - sinceBeat(now))
-}
+// UntilBeat is the time until the next beat.
+func UntilBeat() time.Duration { return OnBeat(Beat) }
 
 func sinceBeat(t time.Time) time.Duration { return (time.Duration(t.UnixNano()) + beatOffset) % Beat }

@@ -8,7 +8,7 @@ import (
 
 func TestPausesEndOnOneBeatAndNeverLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Until(NextBeat()))
+		time.Sleep(UntilBeat())
 		beat := time.Now()
 		for _, pause := range []time.Duration{Beat, 5 * time.Second, time.Minute, 7 * time.Second} {
 			time.Sleep(123 * time.Millisecond)

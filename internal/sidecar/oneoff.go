@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 	"github.com/ziti-sidecar/ziti-sidecar/tunnel"
 )
 
@@ -65,7 +64,7 @@ func (s *Sidecar) RunOnce(ctx context.Context, goal Goal, timeout time.Duration,
 	defer stop()
 	defer s.closePorts() // before the drain, so that no new flow prolongs it
 	parts.Go(func() { s.Tunnel.Run(running, tunnel.NullCapture{}) })
-	parts.Go(func() { memory.TuneHeap(running, s.log) })
+	go tuneRuntime(running, s.log)
 	if err := step(s.log, "log in and list services", func() error { return s.await(starting, goal) }); err != nil {
 		return err
 	}

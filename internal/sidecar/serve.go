@@ -11,7 +11,6 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/healthz"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/fault"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/listen"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/memory"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/names"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/route"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/status"
@@ -46,7 +45,7 @@ func (s *Sidecar) Serve(ctx context.Context) (err error) {
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	servers, serving := errgroup.WithContext(serving)
 	context.AfterFunc(serving, stop)
-	go memory.TuneHeap(serving, s.log)
+	go tuneRuntime(serving, s.log)
 
 	err = step(s.log, "open ports", func() error { return s.startServers(serving, servers) })
 	if err == nil {

@@ -20,14 +20,14 @@ func watchWakes(ctx context.Context, woke func(cause string)) {
 	signal.Notify(continued, syscall.SIGCONT)
 	defer signal.Stop(continued)
 	alarm := retry.NewNudge()
-	go ringAlarm(ctx, alarm, retry.NextBeat(), retry.Beat)
+	go ringAlarm(ctx, alarm, time.Now().Add(retry.UntilBeat()), retry.Beat)
 	watchClock(ctx, continued, alarm, func() time.Time { return time.Now().Round(0) }, woke)
 }
 
 // watchClock reads the wall clock at each beat, and at once when that clock has jumped past an alarm.
 func watchClock(ctx context.Context, continued <-chan os.Signal, alarm retry.Nudge, wallClock func() time.Time, woke func(cause string)) {
 	for {
-		began, before, pause := time.Now(), wallClock(), retry.OnBeat(retry.Beat)
+		began, before, pause := time.Now(), wallClock(), retry.UntilBeat()
 		select {
 		case <-ctx.Done():
 			return
