@@ -28,10 +28,14 @@ type transfer struct {
 	err     error
 }
 
-// Wrap returns conn as a Conn.
-func Wrap(conn *net.TCPConn) *Conn {
-	raw, _ := conn.SyscallConn() // fails only for a nil conn
-	c := &Conn{TCPConn: conn, raw: raw}
+// Wrap returns a TCP connection as a Conn, and any other as it is.
+func Wrap(conn net.Conn) net.Conn {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return conn
+	}
+	raw, _ := tcp.SyscallConn() // fails only for a nil conn
+	c := &Conn{TCPConn: tcp, raw: raw}
 	c.in.attempt, c.out.attempt = c.in.read, c.out.write
 	return c
 }

@@ -17,7 +17,7 @@ import (
 func pair(t *testing.T) (ours *Conn, theirs *net.TCPConn) {
 	t.Helper()
 	dialled, accepted := loopback.Pair(t)
-	return Wrap(dialled), accepted
+	return Wrap(dialled).(*Conn), accepted
 }
 
 func TestMoreThanTheSocketHoldsArrivesWhole(t *testing.T) {

@@ -49,7 +49,7 @@ func (c *Capture) connectOnce(ctx context.Context) error {
 	dst := c.TestAddr()
 	arrived, forget := c.Expect(route.Arrival{Protocol: service.TCP, Dst: dst})
 	defer forget()
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, dst)
+	conn, err := (&net.Dialer{KeepAlive: -1}).DialTCP(ctx, "tcp", netip.AddrPort{}, dst)
 	if err == nil {
 		defer conn.Close()
 	} else if !errors.Is(err, syscall.ECONNRESET) { // our reset may overtake the end of the dial

@@ -19,6 +19,7 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/sockopt"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 
@@ -61,6 +62,7 @@ func (c *Client) newController(address *url.URL, origin string) *controller {
 	made := &controller{address: address, log: c.config.Log, hop: underlay.Hop{
 		Kind: underlay.Controller, Host: address.Hostname(), Port: identity.Port(address), Origin: origin,
 		Via: c.config.Via, Demand: c.config.Demand, Log: c.config.Log,
+		UnderTLS: rawio.Wrap, // or the reply to each poll would wake Go's monitor thread several times
 	}}
 	config := &tls.Config{
 		RootCAs: c.Identity.Roots, NextProtos: []string{"h2", "http/1.1"},

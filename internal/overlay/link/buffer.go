@@ -2,9 +2,13 @@ package link
 
 import "sync"
 
-// bufferStep is the difference in size between one pool of buffers and the next. It is small, so that a buffer takes
-// little more than the memory budget counts for it.
-const bufferStep = 256
+const (
+	// bufferStep is the difference in size between one pool of buffers and the next. It is small, so that a buffer takes
+	// little more than the memory budget counts for it.
+	bufferStep = 256
+	// Go allocates whole pages for anything above pagedAbove, so there one pool for each count of pages wastes nothing.
+	pageSize, pagedAbove = 8 << 10, 32 << 10
+)
 
 var bufferPools [(tagBlock+bulkMessage+macSize)/bufferStep + 2]sync.Pool
 
@@ -18,6 +22,9 @@ func newBuffer(size int) *buffer {
 	}
 	size += headroom
 	steps := (size + bufferStep - 1) / bufferStep
+	if size > pagedAbove {
+		steps = (size + pageSize - 1) / pageSize * (pageSize / bufferStep)
+	}
 	if steps < len(bufferPools) {
 		if b, ok := bufferPools[steps].Get().(*buffer); ok {
 			b.bytes = b.bytes[:size]

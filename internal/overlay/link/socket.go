@@ -46,8 +46,8 @@ func Buffered(conn net.Conn) net.Conn {
 				_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, tcpRTOMin, int(minRetransmitTimeout.Microseconds()))
 			})
 		}
-		conn = rawio.Wrap(tcp)
 	}
+	conn = rawio.Wrap(conn)
 	return &socket{Conn: conn, in: bufio.NewReaderSize(conn, socketReadBuffer)}
 }
 
