@@ -38,9 +38,9 @@ var processLimit = sync.OnceValue(func() int64 {
 })
 
 // TuneHeap keeps the heap small at rest, spaces out collections under load, and gives memory back to the kernel once
-// the load has ended. It runs until ctx ends, and leaves the GC percentage alone if GOGC is set. untilBeat is the time
-// until it next looks at the load, which should be a few seconds.
-func TuneHeap(ctx context.Context, untilBeat func() time.Duration, log *slog.Logger) {
+// the load has ended. It runs until ctx ends, and leaves the GC percentage alone if GOGC is set. The process starts up
+// during the first startUp. untilBeat is the time until the next look at the load, which should be a few seconds.
+func TuneHeap(ctx context.Context, startUp time.Duration, untilBeat func() time.Duration, log *slog.Logger) {
 	if limit := processLimit(); limit < unlimited {
 		log.Debug("memory limit", "bytes", limit)
 	}
@@ -49,11 +49,15 @@ func TuneHeap(ctx context.Context, untilBeat func() time.Duration, log *slog.Log
 			debug.SetGCPercent(percent)
 		}
 	}
-	setPercent(restingPercent)
+	rest := func() {
+		setPercent(restingPercent)
+		runtime.GC() // a sync.Pool frees its buffers only at the second collection
+		debug.FreeOSMemory()
+	}
 	collected := make(chan struct{}, 1)
 	notifyCollection(collected)
 	var p policy
-	for beat := time.After(untilBeat()); ; {
+	for started, beat := time.After(startUp), time.After(untilBeat()); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -62,12 +66,14 @@ func TuneHeap(ctx context.Context, untilBeat func() time.Duration, log *slog.Log
 			if percent, changed := p.collected(liveHeap()); changed {
 				setPercent(percent)
 			}
+		case <-started:
+			if !p.loaded() {
+				rest()
+			}
 		case <-beat:
 			beat = time.After(untilBeat())
 			if p.burstEnded(runtime.NumGoroutine()) {
-				setPercent(restingPercent)
-				runtime.GC() // a sync.Pool frees its buffers only at the second collection
-				debug.FreeOSMemory()
+				rest()
 			}
 		}
 	}
@@ -91,11 +97,13 @@ type policy struct {
 	goroutines int // the most since memory was last given back
 }
 
+func (p *policy) loaded() bool { return p.percent != 0 }
+
 // collected records a collection that left live bytes, and returns the GC percentage to use from then on.
 func (p *policy) collected(live uint64) (percent int, changed bool) {
 	p.recent++
-	if p.recent <= busyCollections && p.percent == 0 {
-		return restingPercent, false
+	if p.recent <= busyCollections && !p.loaded() {
+		return 0, false
 	}
 	percent = max(100, int(100*headroom/max(live, smallestHeap))/50*50)
 	changed, p.percent = percent != p.percent, percent
@@ -106,7 +114,7 @@ func (p *policy) collected(live uint64) (percent int, changed bool) {
 func (p *policy) burstEnded(goroutines int) bool {
 	quiet := p.recent <= 1
 	p.recent, p.goroutines = 0, max(p.goroutines, goroutines)
-	if !quiet || p.percent == 0 && p.goroutines < 2*goroutines+fewGoroutines {
+	if !quiet || !p.loaded() && p.goroutines < 2*goroutines+fewGoroutines {
 		return false
 	}
 	*p = policy{goroutines: goroutines}

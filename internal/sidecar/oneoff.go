@@ -64,7 +64,7 @@ func (s *Sidecar) RunOnce(ctx context.Context, goal Goal, timeout time.Duration,
 	defer stop()
 	defer s.closePorts() // before the drain, so that no new flow prolongs it
 	parts.Go(func() { s.Tunnel.Run(running, tunnel.NullCapture{}) })
-	go tuneRuntime(running, s.log)
+	go tuneRuntime(running, usualSlack, s.log) // a command would inherit any other slack
 	if err := step(s.log, "log in and list services", func() error { return s.await(starting, goal) }); err != nil {
 		return err
 	}

@@ -12,20 +12,28 @@ import (
 	"github.com/ziti-sidecar/ziti-sidecar/internal/retry"
 )
 
-// The sidecar gets all processors when it uses more than fullCore of a core, and goes back to one below halfCore.
-const fullCore, halfCore = 0.8, 0.5
+const (
+	// The sidecar gets all processors when it uses more than fullCore of a core, and goes back to one below halfCore.
+	fullCore, halfCore = 0.8, 0.5
+	// After a system call, Go's monitor thread polls every 20 µs. On one processor, looseSlack stretches that and every
+	// other sleep. With several, the scheduler's own short sleeps need the kernel's usualSlack.
+	looseSlack, usualSlack = 2 * time.Millisecond, 50 * time.Microsecond
+)
 
-// tuneRuntime fits Go's heap and scheduler to the load, until ctx ends.
-func tuneRuntime(ctx context.Context, log *slog.Logger) {
-	go memory.TuneHeap(ctx, retry.UntilBeat, log)
-	if os.Getenv("GOMAXPROCS") != "" {
+// tuneRuntime fits Go's heap and scheduler to the load, until ctx ends. A start is quicker with Go's defaults, so those stay
+// for the time of a healthyStart. slack is the timer slack on one processor.
+func tuneRuntime(ctx context.Context, slack time.Duration, log *slog.Logger) {
+	go memory.TuneHeap(ctx, healthyStart, retry.UntilBeat, log)
+	if os.Getenv("GOMAXPROCS") != "" || !retry.Sleep(ctx, healthyStart, nil) {
 		return
 	}
 	followLoad(ctx, cpuTime, func(all bool) {
 		if all {
 			runtime.SetDefaultGOMAXPROCS()
+			_ = setTimerSlack(usualSlack)
 		} else {
 			runtime.GOMAXPROCS(1)
+			_ = setTimerSlack(slack) // a failure costs only CPU
 		}
 		log.Debug("processors", "count", runtime.GOMAXPROCS(0))
 	})

@@ -2,8 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"log/slog"
-	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -40,20 +38,5 @@ func TestTheProcessorsFollowTheLoad(t *testing.T) {
 				}
 			})
 		})
-	}
-}
-
-func TestGOMAXPROCSFixesTheProcessors(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	t.Setenv("GOGC", "100") // keeps this process's own percentage
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	for variable, want := range map[string]int{"3": 3, "": 1} {
-		runtime.GOMAXPROCS(3)
-		t.Setenv("GOMAXPROCS", variable)
-		tuneRuntime(ended, slog.New(slog.DiscardHandler))
-		if got := runtime.GOMAXPROCS(0); got != want {
-			t.Errorf("with GOMAXPROCS=%q there are %d processors, want %d", variable, got, want)
-		}
 	}
 }

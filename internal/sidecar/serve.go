@@ -45,7 +45,7 @@ func (s *Sidecar) Serve(ctx context.Context) (err error) {
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	servers, serving := errgroup.WithContext(serving)
 	context.AfterFunc(serving, stop)
-	go tuneRuntime(serving, s.log)
+	go tuneRuntime(serving, looseSlack, s.log)
 
 	err = step(s.log, "open ports", func() error { return s.startServers(serving, servers) })
 	if err == nil {

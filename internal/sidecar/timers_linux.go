@@ -3,6 +3,7 @@ package sidecar
 import (
 	"context"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ import (
 // has no timerfd, it returns at once.
 //
 // A ring on the beat also makes Go's own timers punctual. They wait in epoll, which oversleeps by up to a thousandth of
-// the pause, and meanwhile Go's monitor thread wakes every 70 µs.
+// the pause, and meanwhile Go's monitor thread wakes again and again.
 func ringAlarm(ctx context.Context, alarm retry.Nudge, first time.Time, interval time.Duration) {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_REALTIME, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
 	if err != nil {
@@ -32,4 +33,12 @@ func ringAlarm(ctx context.Context, alarm retry.Nudge, first time.Time, interval
 			return
 		}
 	}
+}
+
+// setTimerSlack lets the kernel end each thread's sleeps this much late. It fails in a binary with cgo.
+func setTimerSlack(slack time.Duration) error {
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0); errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -11,3 +11,5 @@ import (
 
 // ringAlarm does nothing without Linux's timerfd.
 func ringAlarm(context.Context, retry.Nudge, time.Time, time.Duration) {}
+
+func setTimerSlack(time.Duration) error { return nil }
