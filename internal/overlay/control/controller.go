@@ -18,8 +18,8 @@ import (
 
 	"github.com/ziti-sidecar/ziti-sidecar/internal/edgeapi"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/identity"
-	"github.com/ziti-sidecar/ziti-sidecar/internal/sockopt"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/rawio"
+	"github.com/ziti-sidecar/ziti-sidecar/internal/sockopt"
 	"github.com/ziti-sidecar/ziti-sidecar/internal/underlay"
 )
 

@@ -19,9 +19,9 @@ const (
 	yieldRate = 50e6
 )
 
-// noteSmall follows each payload that the circuit has sent or received. The caller holds c.mu.
+// noteSmall follows each payload that the circuit has sent or received. An empty one is only a probe. The caller holds c.mu.
 func (c *Circuit) noteSmall(size int, now time.Time) {
-	if size < pace.SmallMessage && !c.meter.bulk && !c.link.smallFlows.NotedSince(now.Add(-yieldFor/8)) { // Note allocates
+	if size > 0 && size < pace.SmallMessage && !c.meter.bulk && !c.link.smallFlows.NotedSince(now.Add(-yieldFor/8)) { // Note allocates
 		c.link.smallFlows.Note()
 	}
 }

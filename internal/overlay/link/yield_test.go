@@ -4,6 +4,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/openziti/sdk-golang/xgress"
 )
 
 // queued is how long a message from the dialer would now wait for the line.
@@ -65,19 +67,22 @@ func TestOnlyTheSmallMessagesOfOtherFlowsMakeABulkTransferYield(t *testing.T) {
 			for _, err := hostedBulk.Next(); err == nil; _, err = hostedBulk.Next() {
 			}
 		}()
-		yields := func(alsoWriting *Circuit) bool {
+		yields := func(also func()) bool {
 			for range 200 {
 				_, _ = bulk.Write(make([]byte, largeMessage))
-				_, _ = alsoWriting.Write([]byte("token"))
+				also()
 			}
 			bulk.mu.Lock()
 			defer bulk.mu.Unlock()
 			return bulk.yields(time.Now())
 		}
-		if yields(bulk) {
+		if yields(func() { _, _ = bulk.Write([]byte("token")) }) {
 			t.Error("it yields to its own small messages")
 		}
-		if !yields(small) {
+		if yields(func() { small.receivePayload(payload{flags: xgress.PayloadFlagOriginator}) }) {
+			t.Error("it yields to another flow's probes")
+		}
+		if !yields(func() { _, _ = small.Write([]byte("token")) }) {
 			t.Error("it does not yield to another flow")
 		}
 	})
