@@ -64,7 +64,10 @@ func TestOnlyTheSmallMessagesOfOtherFlowsMakeABulkTransferYield(t *testing.T) {
 		bulk, hostedBulk := r.pair(false)
 		small, _ := r.pair(false)
 		go func() {
-			for _, err := hostedBulk.Next(); err == nil; _, err = hostedBulk.Next() {
+			for {
+				if _, err := hostedBulk.Next(); err != nil {
+					return
+				}
 			}
 		}()
 		yields := func(also func()) bool {
