@@ -39,12 +39,12 @@ func borrowable(account *memory.Account, pool memory.Pool, taken int64) int {
 type inbound struct {
 	account *memory.Account
 	pacer   pace.Pacer
+	yield   receiverYield
 
 	peerKnowsEOF bool
 	endMayBeEOF  bool // the peer may not have heard yet that we know EOF, and would send an end of circuit instead
 	peerFinished bool // the end of the stream has arrived, perhaps ahead of other payloads
 	nextTooLarge bool // the payload that the reader waits for does not fit in the budget
-	yielding     bool // to small flows
 
 	next         int32             // the sequence that the stream is waiting for
 	highest      int32             // one past the highest seen
@@ -73,7 +73,7 @@ func (in *inbound) waitsAtGap() bool { return in.missing() && in.drained() }
 func (in *inbound) state() pace.Buffer {
 	return pace.Buffer{
 		Waiting: in.buffered, Held: in.held(), Drained: in.drained(), Proven: in.passedOn > provenAfter,
-		Missing: in.missing(), TooLarge: in.nextTooLarge, Finished: in.peerFinished, Ended: in.end != nil, Yielding: in.yielding,
+		Missing: in.missing(), TooLarge: in.nextTooLarge, Finished: in.peerFinished, Ended: in.end != nil, Yielding: in.yield.on,
 	}
 }
 

@@ -62,7 +62,7 @@ func (c *Circuit) receivePayload(p payload) {
 	}
 	wasOpen, next, now := c.in.end == nil, c.in.next, time.Now()
 	c.noteData(p.body.size(), now)
-	c.in.yielding = c.yields(now) && fastInLockstep(p.body.size(), c.out.window.pathRTT)
+	c.in.yield.received(p.body.size(), c.yields(now), c.out.window.pathRTT, now)
 	c.in.accept(p, now)
 	if c.in.next != next {
 		c.timer.atGap = 0

@@ -12,6 +12,11 @@ import (
 // upload sends on a new circuit as the relay would, until the test ends. It returns a way to measure the rate.
 func upload(r *router) (bytesInNextSecond func() int64) {
 	dialed, hosted := r.pair(false)
+	// The receiver asks first. It thereby learns the path's round trip before any queue can lengthen it.
+	_, _ = hosted.Write([]byte("request"))
+	if _, err := dialed.Next(); err != nil {
+		r.t.Fatal(err)
+	}
 	var arrived atomic.Int64
 	go func() {
 		for message, err := make([]byte, bulkMessage), error(nil); err == nil; {

@@ -17,6 +17,9 @@ const (
 	// A receiver can yield only by taking one payload in each round trip. It does so if that still brings yieldRate
 	// bytes a second, which is 400 Mbit/s.
 	yieldRate = 50e6
+	// It gives up once it is yieldTrial round trips behind that rate, as with a sidecar, whose payloads become small in
+	// lockstep. It then waits for yieldRetry, because each end of lockstep lets a whole window come at once.
+	yieldTrial, yieldRetry = 8, 5 * time.Second
 )
 
 // noteSmall follows each payload that the circuit has sent or received. An empty one is only a probe. The caller holds c.mu.
@@ -31,7 +34,21 @@ func (c *Circuit) yields(now time.Time) bool {
 	return c.meter.bulk && c.link.smallFlows.NotedSince(now.Add(-yieldFor))
 }
 
-// fastInLockstep reports whether a payload of this size in each round trip makes yieldRate.
-func fastInLockstep(size int, pathRTT time.Duration) bool {
-	return pathRTT > 0 && float64(size) >= yieldRate*pathRTT.Seconds()
+// receiverYield decides when a receiver yields.
+type receiverYield struct {
+	on      bool
+	behind  int // how many bytes it is short of yieldRate
+	retryAt time.Time
+}
+
+// received follows each payload. wanted says whether there are small flows to yield to.
+func (y *receiverYield) received(size int, wanted bool, pathRTT time.Duration, now time.Time) {
+	need := int(yieldRate * pathRTT.Seconds()) // in each round trip
+	if !y.on || !wanted {
+		y.on, y.behind = wanted && pathRTT > 0 && size >= need && now.After(y.retryAt), 0
+		return
+	}
+	if y.behind = max(y.behind+need-size, 0); y.behind > yieldTrial*need {
+		y.on, y.retryAt = false, now.Add(yieldRetry)
+	}
 }

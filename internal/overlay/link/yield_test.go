@@ -8,10 +8,13 @@ import (
 	"github.com/openziti/sdk-golang/xgress"
 )
 
-// queued is how long a message from the dialer would now wait for the line.
-func (r *router) queued() (wait time.Duration) {
-	r.set(func() { wait = time.Until(r.lineFree) })
-	return wait
+// longestQueue is the longest that a message from the dialer would wait for the line, over the next span.
+func (r *router) longestQueue(span time.Duration) (longest time.Duration) {
+	for range span / time.Millisecond {
+		time.Sleep(time.Millisecond)
+		r.set(func() { longest = max(longest, time.Until(r.lineFree)) })
+	}
+	return longest
 }
 
 func TestABulkTransferYieldsToTheSmallFlowsOfEitherEnd(t *testing.T) {
@@ -22,39 +25,64 @@ func TestABulkTransferYieldsToTheSmallFlowsOfEitherEnd(t *testing.T) {
 		mostQueue time.Duration
 		leastRate int64
 	}{
-		"a sender":                           {sender, 200 * time.Microsecond, 3 * time.Millisecond, 95e6},
-		"a sender still fills a long path":   {sender, 10 * time.Millisecond, 30 * time.Millisecond, 95e6},
-		"a receiver":                         {receiver, 50 * time.Microsecond, 3 * time.Millisecond, yieldRate},
-		"a receiver on a long path does not": {receiver, 10 * time.Millisecond, time.Second, 95e6},
+		"a sender":                         {sender, 200 * time.Microsecond, 3 * time.Millisecond, 95e6},
+		"a sender still fills a long path": {sender, 10 * time.Millisecond, 30 * time.Millisecond, 95e6},
+		"a receiver":                       {receiver, 50 * time.Microsecond, 3 * time.Millisecond, yieldRate},
+		"a receiver that cannot makes it no worse": {receiver, 500 * time.Microsecond, 45 * time.Millisecond, 95e6},
+		"a receiver on a long path does not":       {receiver, 10 * time.Millisecond, time.Second, 95e6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRouter(t)
 				r.set(func() { r.rate, r.delay = 100e6, c.delay })
 				measure := upload(r)
-				time.Sleep(500 * time.Millisecond)
-				if r.queued() < queueSlack*3/4 {
-					t.Errorf("alone, it keeps a queue of only %s", r.queued())
+				if queue := r.longestQueue(300 * time.Millisecond); queue < queueSlack {
+					t.Errorf("alone, it keeps a queue of only %s", queue)
 				}
 				rate := make(chan int64)
 				go func() { rate <- measure() }()
 				for i := range 20 {
 					c.end(r).smallFlows.Note()
-					time.Sleep(50 * time.Millisecond)
-					if i > 2 && r.queued() > c.mostQueue {
-						t.Errorf("a queue of %s", r.queued())
+					if queue := r.longestQueue(50 * time.Millisecond); i > 3 && queue > c.mostQueue {
+						t.Errorf("a queue of %s", queue)
 					}
 				}
 				if got := <-rate; got < c.leastRate {
 					t.Errorf("%d bytes a second", got)
 				}
-				time.Sleep(2 * yieldFor)
-				if r.queued() < queueSlack*3/4 {
-					t.Errorf("it still yields, with a queue of %s", r.queued())
+				time.Sleep(yieldFor)
+				if queue := r.longestQueue(200 * time.Millisecond); queue < queueSlack {
+					t.Errorf("it still yields, with a queue of %s", queue)
 				}
 			})
 		})
 	}
+}
+
+func TestAReceiverYieldsWhileLockstepIsFastEnough(t *testing.T) {
+	const pathRTT, enough = time.Millisecond, yieldRate / 1000
+	var y receiverYield
+	now := time.Now()
+	want := func(on bool, payloads, size int, when string) {
+		t.Helper()
+		for range payloads {
+			y.received(size, true, pathRTT, now)
+		}
+		if y.on != on {
+			t.Fatalf("yielding is %t %s", y.on, when)
+		}
+	}
+	want(false, 1, enough-1, "with a payload that is too small")
+	want(true, 1, enough, "with a payload that is large enough")
+	for range 100 {
+		want(true, 1, 1, "after one short payload among large ones")
+		want(true, 1, 2*enough, "after it has caught up")
+	}
+	want(false, yieldTrial+1, 1, "after a run of short payloads")
+	now = now.Add(yieldRetry / 2)
+	want(false, 1, 2*enough, "soon after it gave up")
+	now = now.Add(yieldRetry)
+	want(true, 1, 2*enough, "long after it gave up")
 }
 
 func TestOnlyTheSmallMessagesOfOtherFlowsMakeABulkTransferYield(t *testing.T) {
