@@ -73,7 +73,8 @@ func (in *inbound) waitsAtGap() bool { return in.missing() && in.drained() }
 func (in *inbound) state() pace.Buffer {
 	return pace.Buffer{
 		Waiting: in.buffered, Held: in.held(), Drained: in.drained(), Proven: in.passedOn > provenAfter,
-		Missing: in.missing(), TooLarge: in.nextTooLarge, Finished: in.peerFinished, Ended: in.end != nil, Yielding: in.yield.on,
+		Missing: in.missing(), TooLarge: in.nextTooLarge, Finished: in.peerFinished, Ended: in.end != nil,
+		Yielding: in.yield.wanted, Lockstep: in.yield.lockstep,
 	}
 }
 

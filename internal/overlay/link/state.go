@@ -83,7 +83,7 @@ func (c *Circuit) receiveAck(ack pace.Ack) {
 	defer c.mu.Unlock()
 	now := time.Now()
 	c.timer.silent = 0
-	c.out.window.yielding = c.yields(now)
+	c.out.window.yielding = c.yields(now) || ack.Buffered == pace.Yield
 	if c.out.acknowledge(ack, now) {
 		c.timer.progress = true
 		if c.firstAckAt.IsZero() {

@@ -36,6 +36,15 @@ func upload(r *router) (bytesInNextSecond func() int64) {
 	}
 }
 
+// longestQueue is the longest that a message from the dialer would wait for the line, over the next span.
+func (r *router) longestQueue(span time.Duration) (longest time.Duration) {
+	for range span / time.Millisecond {
+		time.Sleep(time.Millisecond)
+		r.set(func() { longest = max(longest, time.Until(r.lineFree)) })
+	}
+	return longest
+}
+
 func TestTheWindowFillsALongPath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRouter(t)
@@ -111,18 +120,15 @@ func TestTheWindowFollowsAPathThatBecomesLonger(t *testing.T) {
 	})
 }
 
-func TestABulkTransferKeepsASlowPathsQueueShort(t *testing.T) {
+func TestABulkTransferKeepsASlowPathsQueueBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRouter(t)
 		r.set(func() { r.rate, r.delay = 1e6, 10*time.Millisecond })
-		dialed, hosted := r.pair(false)
 		measure := upload(r)
 		time.Sleep(3 * time.Second)
-		for range 30 {
-			began := time.Now()
-			_, _ = dialed.Write([]byte("request"))
-			if _, err := hosted.Next(); err != nil || time.Since(began) > 400*time.Millisecond {
-				t.Fatalf("a request took %s: %v", time.Since(began), err)
+		for range 10 {
+			if queue := r.longestQueue(2 * time.Second); queue > 700*time.Millisecond { // the largest window would make 7 s
+				t.Fatalf("a queue of %s", queue)
 			}
 			if got := measure(); got < 0.9e6 {
 				t.Fatalf("%d bytes a second", got)

@@ -14,11 +14,11 @@ const (
 	yieldFor = 250 * time.Millisecond
 	// yieldWindow is the least window that a sender yields to.
 	yieldWindow = 192 << 10
-	// A receiver can yield only by taking one payload in each round trip. It does so if that still brings yieldRate
-	// bytes a second, which is 400 Mbit/s.
+	// A receiver asks its sender to yield, but only a sidecar understands that. Other senders are held back by lockstep:
+	// one payload in each round trip. That is used if it still brings yieldRate bytes a second, which is 400 Mbit/s.
 	yieldRate = 50e6
-	// It gives up once it is yieldTrial round trips behind that rate, as with a sidecar, whose payloads become small in
-	// lockstep. It then waits for yieldRetry, because each end of lockstep lets a whole window come at once.
+	// Lockstep is given up once it is yieldTrial round trips behind that rate, as with a sidecar, whose payloads then
+	// become small. The next try waits for yieldRetry, because each end of lockstep lets a whole window come at once.
 	yieldTrial, yieldRetry = 8, 5 * time.Second
 )
 
@@ -34,21 +34,23 @@ func (c *Circuit) yields(now time.Time) bool {
 	return c.meter.bulk && c.link.smallFlows.NotedSince(now.Add(-yieldFor))
 }
 
-// receiverYield decides when a receiver yields.
+// receiverYield decides how a receiver yields.
 type receiverYield struct {
-	on      bool
-	behind  int // how many bytes it is short of yieldRate
-	retryAt time.Time
+	wanted   bool // there are small flows to yield to
+	lockstep bool
+	behind   int // how many bytes lockstep is short of yieldRate
+	retryAt  time.Time
 }
 
-// received follows each payload. wanted says whether there are small flows to yield to.
+// received follows each payload.
 func (y *receiverYield) received(size int, wanted bool, pathRTT time.Duration, now time.Time) {
+	y.wanted = wanted
 	need := int(yieldRate * pathRTT.Seconds()) // in each round trip
-	if !y.on || !wanted {
-		y.on, y.behind = wanted && pathRTT > 0 && size >= need && now.After(y.retryAt), 0
+	if !y.lockstep || !wanted {
+		y.lockstep, y.behind = wanted && pathRTT > 0 && size >= need && now.After(y.retryAt), 0
 		return
 	}
 	if y.behind = max(y.behind+need-size, 0); y.behind > yieldTrial*need {
-		y.on, y.retryAt = false, now.Add(yieldRetry)
+		y.lockstep, y.retryAt = false, now.Add(yieldRetry)
 	}
 }

@@ -1,21 +1,13 @@
 package link
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/openziti/sdk-golang/xgress"
 )
-
-// longestQueue is the longest that a message from the dialer would wait for the line, over the next span.
-func (r *router) longestQueue(span time.Duration) (longest time.Duration) {
-	for range span / time.Millisecond {
-		time.Sleep(time.Millisecond)
-		r.set(func() { longest = max(longest, time.Until(r.lineFree)) })
-	}
-	return longest
-}
 
 func TestABulkTransferYieldsToTheSmallFlowsOfEitherEnd(t *testing.T) {
 	sender, receiver := func(r *router) *Link { return r.dialer.Link }, func(r *router) *Link { return r.host.Link }
@@ -25,11 +17,11 @@ func TestABulkTransferYieldsToTheSmallFlowsOfEitherEnd(t *testing.T) {
 		mostQueue time.Duration
 		leastRate int64
 	}{
-		"a sender":                         {sender, 200 * time.Microsecond, 3 * time.Millisecond, 95e6},
-		"a sender still fills a long path": {sender, 10 * time.Millisecond, 30 * time.Millisecond, 95e6},
-		"a receiver":                       {receiver, 50 * time.Microsecond, 3 * time.Millisecond, yieldRate},
-		"a receiver that cannot makes it no worse": {receiver, 500 * time.Microsecond, 45 * time.Millisecond, 95e6},
-		"a receiver on a long path does not":       {receiver, 10 * time.Millisecond, time.Second, 95e6},
+		"a sender":                           {sender, 200 * time.Microsecond, 3 * time.Millisecond, 95e6},
+		"a sender still fills a long path":   {sender, 10 * time.Millisecond, 30 * time.Millisecond, 95e6},
+		"a receiver, in lockstep":            {receiver, 50 * time.Microsecond, 500 * time.Microsecond, yieldRate},
+		"a receiver, when lockstep is slow":  {receiver, 500 * time.Microsecond, 3 * time.Millisecond, 95e6},
+		"a receiver still fills a long path": {receiver, 10 * time.Millisecond, 30 * time.Millisecond, 95e6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -59,17 +51,17 @@ func TestABulkTransferYieldsToTheSmallFlowsOfEitherEnd(t *testing.T) {
 	}
 }
 
-func TestAReceiverYieldsWhileLockstepIsFastEnough(t *testing.T) {
+func TestAReceiverKeepsToLockstepWhileThatIsFastEnough(t *testing.T) {
 	const pathRTT, enough = time.Millisecond, yieldRate / 1000
 	var y receiverYield
 	now := time.Now()
-	want := func(on bool, payloads, size int, when string) {
+	want := func(lockstep bool, payloads, size int, when string) {
 		t.Helper()
 		for range payloads {
 			y.received(size, true, pathRTT, now)
 		}
-		if y.on != on {
-			t.Fatalf("yielding is %t %s", y.on, when)
+		if y.lockstep != lockstep {
+			t.Fatalf("lockstep is %t %s", y.lockstep, when)
 		}
 	}
 	want(false, 1, enough-1, "with a payload that is too small")
@@ -115,6 +107,29 @@ func TestOnlyTheSmallMessagesOfOtherFlowsMakeABulkTransferYield(t *testing.T) {
 		}
 		if !yields(func() { _, _ = small.Write([]byte("token")) }) {
 			t.Error("it does not yield to another flow")
+		}
+	})
+}
+
+func TestAYieldingReceiverLetsItsSenderClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRouter(t)
+		r.set(func() { r.rate, r.delay = 10e6, 10*time.Millisecond })
+		dialed, hosted := r.pair(false)
+		data, closed := noise(1, 2<<20), make(chan error)
+		go func() {
+			for message := range slices.Chunk(data, largeMessage) {
+				r.host.smallFlows.Note()
+				_, _ = dialed.Write(message)
+			}
+			closed <- dialed.Close()
+		}()
+		wantWhole(t, hosted, data)
+		hosted.mu.Lock()
+		yielded, read := hosted.in.yield.wanted, time.Now()
+		hosted.mu.Unlock()
+		if err := <-closed; err != nil || !yielded || time.Since(read) > yieldFor/4 {
+			t.Errorf("it closed after %s with %v, and yielding was %t", time.Since(read), err, yielded)
 		}
 	})
 }

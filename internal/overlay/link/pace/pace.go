@@ -34,6 +34,7 @@ type Buffer struct {
 	Finished bool // the end of the stream has arrived, though payloads before it may be missing
 	Ended    bool // the stream is complete or broken, so no further payload is of use
 	Yielding bool // the circuit is to leave the router time for other flows
+	Lockstep bool // it is to do so by taking one payload in each round trip
 }
 
 // Payload is what a Pacer needs to know of a payload.
@@ -69,6 +70,8 @@ const (
 	Full = 1 << 30
 	// NearlyFull does the same to a sidecar, which then repeats a lost payload at once, and not after 10 s.
 	NearlyFull = 3<<20 - 1
+	// Yield asks a sidecar to keep a short queue. To any other sender it is a buffer that is all but empty.
+	Yield = 1
 	// MaxHeld is the most that a circuit holds, unless one message alone is larger. It leaves room for the 4 MiB that an
 	// SDK may have in flight when it is stopped.
 	MaxHeld = 6 << 20

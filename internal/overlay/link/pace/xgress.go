@@ -140,7 +140,7 @@ func (x *xgressPacer) mayOpen(b Buffer) bool {
 	if b.Proven {
 		fraction = provenFraction
 	}
-	return x.smallInARow == smallRun || !b.Yielding && x.account.Spare(memory.Received, fraction) > 0
+	return x.smallInARow == smallRun || !b.Lockstep && x.account.Spare(memory.Received, fraction) > 0
 }
 
 func (x *xgressPacer) Due() (now, soon bool) { return x.ackNow, x.ackNow || len(x.acks) > 0 }
@@ -148,6 +148,8 @@ func (x *xgressPacer) Due() (now, soon bool) { return x.ackNow, x.ackNow || len(
 func (x *xgressPacer) Ack(now time.Time, b Buffer) (ack Ack, copies int) {
 	ack = Ack{Sequences: x.acks, Buffered: Full}
 	switch {
+	case x.speed == open && b.Yielding && !b.Ended:
+		ack.Buffered = Yield
 	case x.speed == open, b.Ended: // a peer that has finished waits to hear that our buffer is empty
 		ack.Buffered = uint32(b.Waiting)
 	case x.speed == lockstep && x.peerIsSidecar:
